@@ -1,0 +1,1 @@
+"""Readers that turn traces, snapshots and captures into runs."""

@@ -1,0 +1,1 @@
+"""Plain data, units and errors."""

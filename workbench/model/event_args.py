@@ -1,0 +1,26 @@
+"""Every event's arguments, kept compressed and decoded only when one is asked for."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import zstandard
+
+
+@dataclass
+class EventArgs:
+    """Each chunk is a zstd frame that holds a JSON array, one value for each row."""
+
+    chunks: list[bytes] = field(default_factory=list)
+    first_rows: list[int] = field(default_factory=list)
+    _decoded: tuple[int, list[msgspec.Raw]] | None = field(default=None, repr=False, compare=False)
+
+    def get(self, row: int) -> dict[str, Any]:
+        chunk = bisect_right(self.first_rows, row) - 1
+        decoded = self._decoded
+        if decoded is None or decoded[0] != chunk:
+            text = zstandard.decompress(self.chunks[chunk])
+            decoded = self._decoded = (chunk, msgspec.json.decode(text, type=list[msgspec.Raw]))
+        value = msgspec.json.decode(decoded[1][row - self.first_rows[chunk]])
+        return value if isinstance(value, dict) else {}

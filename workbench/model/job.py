@@ -1,0 +1,57 @@
+"""How a long job reports progress and is told to stop, with no knowledge of who is watching."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.model.errors import CancelledError
+
+
+@dataclass(frozen=True)
+class Progress:
+    text: str
+    fraction: float | None = None  # None while the total is unknown
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A line for the user that stays on screen, unlike progress."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """Text that the user's script printed."""
+
+    text: str
+    is_error_stream: bool
+
+
+class Job:
+    """Passed to every slow function. Events arrive on the job's thread; the controls work from any thread."""
+
+    def __init__(self, listener: Callable[[object], None] | None = None) -> None:
+        self._listener = listener
+        self._cancelled = threading.Event()
+        self.paused = False
+
+    def emit(self, event: object) -> None:
+        if self._listener is not None:
+            self._listener(event)
+
+    def progress(self, text: str, fraction: float | None = None) -> None:
+        """Reports progress, and is also the point at which a cancelled job stops."""
+        self.raise_if_cancelled()
+        self.emit(Progress(text, fraction))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise CancelledError

@@ -1,0 +1,79 @@
+"""A run: one recording of one process, captured or imported."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from workbench.model.compiler import CompilerReport
+from workbench.model.kernel import Kernel
+from workbench.model.memory import MemoryHistory, MemorySummary
+from workbench.model.timeline import Step, Timeline
+
+
+class Device(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: str  # "cuda" (ROCm too, as torch has it) or "cpu"
+    index: int = 0
+    total_bytes: int | None = None
+    processors: int | None = None  # multiprocessors, or usable cores
+    capability: str | None = None  # such as "9.0" or "gfx942"
+    warp_size: int | None = None
+    l2_bytes: int | None = None
+    registers_per_processor: int | None = None
+    threads_per_processor: int | None = None
+    shared_bytes_per_processor: int | None = None
+
+
+class Roof(msgspec.Struct, frozen=True):
+    gb_per_s: float
+    tflops: dict[str, float]  # by dtype, with "tf32" beside "float32"
+    source: Literal["measured", "data sheet"]
+
+
+class Command(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What to profile. Nothing from the environment is kept."""
+
+    argv: tuple[str, ...]  # what follows the interpreter ("train.py", ... or "-m", ...), or a whole command
+    cwd: str
+    python: str
+    is_launcher: bool = False  # argv is a whole command
+
+
+class RunInfo(msgspec.Struct, omit_defaults=True):
+    """The small facts of a run: enough to list it without loading its events."""
+
+    name: str
+    origin: Literal["captured", "trace", "snapshot"]
+    note: str = ""
+    created: str = ""  # ISO 8601 in UTC; the store sets it
+    file: str | None = None  # the imported file
+    command: Command | None = None
+    rank: int | None = None
+    device: Device | None = None
+    roof: Roof | None = None
+    versions: dict[str, str] = {}  # "python", "torch", "triton", "cuda", ...
+    settings: dict[str, str] = {}  # torch settings that bear on speed, such as "allow_tf32"
+    steps: list[Step] = []  # those on the timeline
+    step_marker: str | None = None  # how they were found, in words
+    step_time_ns: float | None = None
+    step_time_source: Literal["unprofiled", "profiled"] | None = None
+    step_samples_ns: list[float] = []  # the steps behind step_time_ns
+    kernel_launches: int | None = None  # these three are None for a run with no timeline
+    kernel_time_ns: int | None = None
+    device_busy_ns: int | None = None
+    memory: list[MemorySummary] = []
+    compiler: CompilerReport | None = None
+    repairs: dict[str, int] = {}  # how often each kind of damage was mended
+    warnings: list[str] = []  # about the data, repairs included
+    error: str | None = None  # the traceback of a script that failed
+    signature: str | None = None  # shows that this user's workbench captured the run's code
+
+
+@dataclass
+class Run:
+    info: RunInfo
+    kernels: list[Kernel] = field(default_factory=list)  # by total time, largest first
+    timeline: Timeline | None = None
+    memory: list[MemoryHistory] = field(default_factory=list)
+    id: int | None = None  # set once it is in a session

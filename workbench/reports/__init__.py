@@ -1,0 +1,1 @@
+"""Report data, and a renderer for each format."""

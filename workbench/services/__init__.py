@@ -1,0 +1,1 @@
+"""The use cases, shared by the commands and the window."""

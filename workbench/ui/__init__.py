@@ -1,0 +1,1 @@
+"""The desktop window: the only Qt and pyqtgraph code."""
