@@ -80,7 +80,7 @@ class Timeline:
         return self.start_ns + self.duration_ns
 
     def name_of(self, event: int) -> str:
-        return self.names[self.name[event]]
+        return self.names[int(self.name[event])]
 
     def args_of(self, event: int) -> dict[str, Any]:
         row = int(self.args_row[event])
