@@ -1,0 +1,176 @@
+"""What every view shares. Views read this, change it and listen to it; they never call each other."""
+
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from PySide6.QtCore import QObject, Signal
+
+from workbench.model.errors import WorkbenchError
+from workbench.model.run import Run, RunInfo
+from workbench.ui.jobs import JobRunner
+
+if TYPE_CHECKING:
+    from workbench.store.session import Session
+
+NARROWEST_NS = 20
+GESTURE_GAP_S = 0.6
+ZOOM_HISTORY = 200
+
+
+class TimeRange(NamedTuple):
+    start_ns: int
+    end_ns: int
+
+    @property
+    def span_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    def padded(self, share: float) -> "TimeRange":
+        margin = int(self.span_ns * share)
+        return TimeRange(self.start_ns - margin, self.end_ns + margin)
+
+
+def run_extent(run: Run) -> TimeRange:
+    """From the first to the last thing recorded. Memory counts only where there are no events."""
+    times: list[int] = []
+    if run.timeline is not None:
+        if len(run.timeline):
+            times += [int(run.timeline.start_ns.min()), int(np.max(run.timeline.end_ns))]
+        for counter in run.timeline.counters:
+            if len(counter.time_ns):
+                times += [int(counter.time_ns.min()), int(counter.time_ns.max())]
+    if not times:
+        for history in run.memory:
+            if history.time_ns is not None and len(history.time_ns):
+                times += [int(history.time_ns[0]), int(history.time_ns[-1])]
+    start = min(times, default=0)
+    return TimeRange(start, max([*times, start + NARROWEST_NS]))
+
+
+class State(QObject):
+    session_changed = Signal()
+    runs_changed = Signal()  # a run was added, renamed or deleted
+    run_changed = Signal()  # ranges and selection are reset with it, without signals of their own
+    visible_changed = Signal()
+    measured_changed = Signal()
+    kernel_changed = Signal()
+    event_changed = Signal()
+    page_requested = Signal(str)
+    action_requested = Signal(str)
+    error_raised = Signal(object)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.jobs = JobRunner(self)
+        self.jobs.failed.connect(self.error_raised)
+        self.session: Session | None = None
+        self.runs: dict[int, RunInfo] = {}
+        self.run: Run | None = None
+        self.extent = TimeRange(0, NARROWEST_NS)
+        self.visible = self.extent
+        self.measured: TimeRange | None = None
+        self.selected_kernel: int | None = None  # index into run.kernels
+        self.selected_event: int | None = None  # index into run.timeline
+        self._undo: list[TimeRange] = []
+        self._redo: list[TimeRange] = []
+        self._last_gesture = 0.0
+
+    def set_session(self, session: "Session | None", runs: dict[int, RunInfo]) -> None:
+        self.session = session
+        self.set_run(None)
+        self.set_runs(runs)
+        self.session_changed.emit()
+
+    def set_runs(self, runs: dict[int, RunInfo]) -> None:
+        self.runs = runs
+        if self.run is not None and self.run.id is not None and self.run.id in runs:
+            self.run.info = runs[self.run.id]
+        self.runs_changed.emit()
+
+    def set_run(self, run: Run | None) -> None:
+        self.run = run
+        self.extent = self.visible = TimeRange(0, NARROWEST_NS) if run is None else run_extent(run)
+        self.measured = self.selected_kernel = self.selected_event = None
+        self._undo.clear()
+        self._redo.clear()
+        self._last_gesture = 0.0
+        self.run_changed.emit()
+
+    def set_visible(self, visible: TimeRange, *, gesture: bool = False) -> None:
+        """Keeps the range inside the run. The many small steps of a `gesture` are undone as one."""
+        span = min(max(int(visible.span_ns), NARROWEST_NS), self.extent.span_ns)
+        start = int(visible.start_ns) + (int(visible.span_ns) - span) // 2
+        start = min(max(start, self.extent.start_ns), self.extent.end_ns - span)
+        if (start, start + span) == self.visible:
+            return
+        now = time.monotonic()
+        if not (gesture and now - self._last_gesture < GESTURE_GAP_S):
+            self._undo = [*self._undo[-ZOOM_HISTORY:], self.visible]
+        self._last_gesture = now if gesture else 0.0
+        self._redo.clear()
+        self.visible = TimeRange(start, start + span)
+        self.visible_changed.emit()
+
+    def undo_zoom(self) -> None:
+        self._travel(self._undo, self._redo)
+
+    def redo_zoom(self) -> None:
+        self._travel(self._redo, self._undo)
+
+    def _travel(self, source: list[TimeRange], target: list[TimeRange]) -> None:
+        if source:
+            target.append(self.visible)
+            self.visible = source.pop()
+            self._last_gesture = 0.0
+            self.visible_changed.emit()
+
+    def set_measured(self, measured: TimeRange | None) -> None:
+        if measured != self.measured:
+            self.measured = measured
+            self.measured_changed.emit()
+
+    def select_kernel(self, kernel: int | None) -> None:
+        """Also lets go of a selected event, unless it is a call of this kernel."""
+        if kernel != self.selected_kernel:
+            self._select(kernel, None)
+
+    def select_event(self, event: int | None) -> None:
+        """Also selects the event's kernel, or none."""
+        kernel = -1
+        if event is not None and self.run is not None and self.run.timeline is not None:
+            kernel = int(self.run.timeline.kernel[event])
+        self._select(kernel if kernel >= 0 else None, event)
+
+    def _select(self, kernel: int | None, event: int | None) -> None:
+        before = self.selected_kernel, self.selected_event
+        self.selected_kernel, self.selected_event = kernel, event
+        if kernel != before[0]:
+            self.kernel_changed.emit()
+        if event != before[1]:
+            self.event_changed.emit()
+
+    def reveal_event(self, event: int) -> None:
+        """Selects the event, and moves the visible range no more than is needed to make it out."""
+        if self.run is None or self.run.timeline is None:
+            return
+        start = int(self.run.timeline.start_ns[event])
+        duration = int(self.run.timeline.duration_ns[event])
+        span = self.visible.span_ns
+        if duration and span > 500 * duration:
+            span = 50 * duration
+        if span != self.visible.span_ns or start > self.visible.end_ns or start + duration < self.visible.start_ns:
+            left = start + min(duration, span * 4 // 5) // 2 - span // 2
+            self.set_visible(TimeRange(left, left + span))
+        self.select_event(event)
+
+    def show_page(self, page: str) -> None:
+        """`page` is an id from workbench.ui.pages, such as "timeline"."""
+        self.page_requested.emit(page)
+
+    def trigger(self, action: str) -> None:
+        """`action` is an id from workbench.ui.actions, such as "profile"."""
+        self.action_requested.emit(action)
+
+    def report(self, error: WorkbenchError) -> None:
+        self.error_raised.emit(error)

@@ -1,0 +1,63 @@
+"""A view with nothing to show says why, and how to fill it."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QStackedWidget, QVBoxLayout, QWidget
+
+from workbench.ui.widgets.text import Label, button
+
+Remedy = tuple[str, Callable[[], object]]  # a button's text, and what it does
+
+
+class EmptyState(QFrame):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setProperty("role", "page")
+        self.reason = Label(role="heading", wrap=True)
+        self.advice = Label(role="muted", wrap=True)
+        self.button = button("", self._remedy_clicked, "primary")
+        self._remedy: Remedy | None = None
+        column = QVBoxLayout()
+        column.addStretch(2)
+        for label in (self.reason, self.advice):
+            label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            column.addWidget(label)
+        column.addSpacing(6)
+        column.addWidget(self.button, alignment=Qt.AlignmentFlag.AlignCenter)
+        column.addStretch(3)
+        row = QHBoxLayout(self)
+        row.addStretch(1)
+        row.addLayout(column, 8)
+        row.addStretch(1)
+
+    def explain(self, reason: str, advice: str = "", remedy: Remedy | None = None) -> None:
+        self.reason.setText(reason)
+        self.advice.setText(advice)
+        self._remedy = remedy
+        self.button.setText(remedy[0] if remedy else "")
+        self.button.setVisible(remedy is not None)
+
+    def _remedy_clicked(self) -> None:
+        if self._remedy is not None:
+            self._remedy[1]()
+
+
+class ContentOrEmpty(QStackedWidget):
+    def __init__(self, content: QWidget) -> None:
+        super().__init__()
+        self.content = content
+        self.empty = EmptyState()
+        self.addWidget(content)
+        self.addWidget(self.empty)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.currentWidget() is self.empty
+
+    def show_content(self) -> None:
+        self.setCurrentWidget(self.content)
+
+    def show_empty(self, reason: str, advice: str = "", remedy: Remedy | None = None) -> None:
+        self.empty.explain(reason, advice, remedy)
+        self.setCurrentWidget(self.empty)

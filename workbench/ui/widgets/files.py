@@ -1,0 +1,44 @@
+"""File dialogs that answer through a callback, so that no nested event loop runs."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+
+def _dialog(parent: QWidget, title: str) -> QFileDialog:
+    dialog = QFileDialog(parent.window(), title)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return dialog
+
+
+def ask_open_paths(
+    parent: QWidget,
+    title: str,
+    on_chosen: Callable[[list[Path]], object],
+    name_filter: str = "",
+    mode: QFileDialog.FileMode = QFileDialog.FileMode.ExistingFile,
+) -> None:
+    dialog = _dialog(parent, title)
+    dialog.setFileMode(mode)
+    if name_filter:
+        dialog.setNameFilters([name_filter, "All files (*)"])
+    dialog.filesSelected.connect(lambda names: on_chosen([Path(name) for name in names]))
+    dialog.open()
+
+
+def ask_save_path(
+    parent: QWidget, title: str, name: str, endings: dict[str, str], on_chosen: Callable[[Path], object]
+) -> None:
+    """`endings` maps each format's description to its ending, such as {"PNG image": ".png"}."""
+    dialog = _dialog(parent, title)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    filters = {f"{description} (*{ending})": ending for description, ending in endings.items()}
+    dialog.setNameFilters(list(filters))
+    dialog.setDefaultSuffix(next(iter(filters.values())))
+    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(filters[chosen]))
+    dialog.selectFile(re.sub(r"[^\w-]+", "-", name).strip("-"))
+    dialog.fileSelected.connect(lambda chosen: on_chosen(Path(chosen)))
+    dialog.open()
