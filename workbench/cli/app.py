@@ -1,0 +1,73 @@
+"""The commands, and the one place where an expected failure becomes a message and an exit status."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from workbench import __version__
+from workbench.cli import window
+from workbench.model.errors import CancelledError, WorkbenchError
+
+app = typer.Typer(
+    help="Profile a PyTorch script, see where time and memory go, and tune its kernels.\n\n"
+    "With no command, `workbench [FILE...]` opens the window.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command("open")(window.open_window)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kernel-workbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """Puts `open` before a list of files. A bare word that is not a file is left to be reported as a wrong command."""
+    if not arguments:
+        return ["open"]
+    first = arguments[0]
+    if first.startswith("-") or any(first == command.name for command in app.registered_commands):
+        return arguments
+    return arguments if first.isalpha() and not os.path.exists(first) else ["open", *arguments]
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # for undecodable file names, and terminals with no µ
+    try:
+        try:
+            app(_with_command(list(sys.argv[1:] if arguments is None else arguments)), prog_name="workbench")
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 0
+    except KeyboardInterrupt:
+        return CancelledError.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+    except WorkbenchError as error:
+        from workbench.cli.console import print_failure
+
+        print_failure(error)
+        return error.exit_status
+    return 0
