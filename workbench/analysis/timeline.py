@@ -1,0 +1,116 @@
+"""Totals over a timeline's events. All are O(n log n) in numpy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.model.run import Run
+from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
+
+TimeRange = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class KernelTotals:
+    """One entry for each of Run.kernels."""
+
+    calls: NDArray[np.int64]
+    total_ns: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class OpTotal:
+    name: str
+    calls: int
+    total_ns: int  # on the host, with the ops inside it
+    self_ns: int  # on the host, without them
+    device_ns: int  # of the kernels, copies and memsets that it launched itself
+
+
+def sum_by(groups: NDArray[np.integer], values: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """Exact, unlike np.bincount, which adds in floating point."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def launch_time_ns(timeline: Timeline) -> NDArray[np.int64]:
+    """For each event, when its launch began, or its own start if it has no launch."""
+    times = timeline.start_ns.copy()
+    caused = np.flatnonzero(timeline.cause >= 0)
+    launched = caused[timeline.kind[timeline.cause[caused]] == EventKind.RUNTIME]
+    times[launched] = timeline.start_ns[timeline.cause[launched]]
+    return times
+
+
+def busy_ns(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> int:
+    """The length of the union of the intervals."""
+    # Sorting the two ends apart keeps the union, and makes each interval overlap only its neighbours' stretch.
+    starts, ends = np.sort(starts), np.sort(ends)
+    np.maximum(starts[1:], ends[:-1], out=starts[1:])
+    return int(np.maximum(ends - starts, 0).sum())
+
+
+def touching(timeline: Timeline, time_range: TimeRange | None) -> NDArray[np.bool_]:
+    """Marks the events that overlap the half-open range."""
+    if time_range is None:
+        return np.ones(len(timeline), np.bool_)
+    start, end = time_range
+    return (timeline.start_ns < end) & ((timeline.end_ns > start) | (timeline.start_ns >= start))
+
+
+def kernel_totals(run: Run, time_range: TimeRange | None = None) -> KernelTotals:
+    """A call that overlaps the range counts whole, so that means and bandwidths stay true."""
+    timeline, count = run.timeline, len(run.kernels)
+    if timeline is None or time_range is None:
+        return KernelTotals(
+            np.array([kernel.calls for kernel in run.kernels], np.int64),
+            np.array([kernel.total_ns for kernel in run.kernels], np.int64),
+        )
+    chosen = touching(timeline, time_range) & (timeline.kernel >= 0) & (timeline.kind == EventKind.KERNEL)
+    kernels = timeline.kernel[chosen]
+    return KernelTotals(np.bincount(kernels, minlength=count), sum_by(kernels, timeline.duration_ns[chosen], count))
+
+
+def op_totals(run: Run, time_range: TimeRange | None = None) -> list[OpTotal]:
+    """The ops that overlap the range, counted whole and by name, with the largest self time first."""
+    timeline = run.timeline
+    if timeline is None:
+        return []
+    is_op = timeline.kind == EventKind.OP
+    counted = is_op & touching(timeline, time_range)
+    names, count = timeline.name[counted], len(timeline.names)
+    calls = np.bincount(names, minlength=count)
+    total = sum_by(names, timeline.duration_ns[counted], count)
+    own = sum_by(names, _self_time_ns(timeline, is_op)[counted], count)
+
+    work = np.flatnonzero(np.isin(timeline.kind, DEVICE_WORK) & (timeline.cause >= 0))
+    causes = timeline.cause[work]
+    ops = np.where(is_op[causes], causes, timeline.cause[causes])
+    wanted = (ops >= 0) & counted[ops]
+    device = sum_by(timeline.name[ops[wanted]], timeline.duration_ns[work[wanted]], count)
+
+    totals = [
+        OpTotal(timeline.names[name], int(calls[name]), int(total[name]), int(own[name]), int(device[name]))
+        for name in np.flatnonzero(calls).tolist()
+    ]
+    return sorted(totals, key=lambda op: -op.self_ns)
+
+
+def _self_time_ns(timeline: Timeline, is_op: NDArray[np.bool_]) -> NDArray[np.int64]:
+    own = timeline.duration_ns.copy()
+    ops = np.flatnonzero(is_op & (own > 0))
+    ops = ops[np.lexsort((-own[ops], timeline.start_ns[ops], timeline.track[ops]))]
+    for events in np.split(ops, np.flatnonzero(np.diff(timeline.track[ops])) + 1):
+        starts, count = timeline.start_ns[events], len(events)
+        ends = starts + timeline.duration_ns[events]
+        positions = np.arange(count)
+        depths = positions - np.searchsorted(np.sort(ends), starts, side="right")
+        # An op's parent is the latest one before it that is one level up.
+        keys = np.sort(depths * count + positions)
+        children = np.flatnonzero(depths > 0)
+        parents = keys[np.searchsorted(keys, (depths[children] - 1) * count + children) - 1] % max(count, 1)
+        inside = np.minimum(ends[children], ends[parents]) - starts[children]
+        np.subtract.at(own, events[parents], np.maximum(inside, 0))
+    return np.maximum(own, 0)
