@@ -86,6 +86,18 @@ class Timeline:
         row = int(self.args_row[event])
         return self.args.get(row) if row >= 0 else {}
 
+    def causes_of(self, event: int) -> list[int]:
+        """Nearest first: for device work, its launch and then its op."""
+        chain = [event]
+        while (cause := int(self.cause[chain[-1]])) >= 0 and cause not in chain:
+            chain.append(cause)
+        return chain[1:]
+
+    def effects_of(self, event: int) -> NDArray[np.intp]:
+        """The events that this one is the cause of, in time order."""
+        effects = np.flatnonzero(self.cause == event)
+        return effects[np.argsort(self.start_ns[effects], kind="stable")]
+
     def select(self, keep: NDArray[np.bool_]) -> Self:
         """The same timeline with only the marked events."""
         columns = {column: getattr(self, column)[keep] for column in self.COLUMNS}
