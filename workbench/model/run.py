@@ -64,6 +64,7 @@ class RunInfo(msgspec.Struct, omit_defaults=True):
     device_busy_ns: int | None = None
     memory: list[MemorySummary] = []
     compiler: CompilerReport | None = None
+    other_events: dict[str, int] = {}  # "flow" and "metadata": read, but not rows of the timeline
     repairs: dict[str, int] = {}  # how often each kind of damage was mended
     warnings: list[str] = []  # about the data, repairs included
     error: str | None = None  # the traceback of a script that failed
