@@ -1,0 +1,40 @@
+# `make demo` and `make test` each do all of their own set-up.
+
+PYTHON ?= python3
+JOBS ?= 2
+BIN := .venv/bin
+# The capture tests run a second time, with this torch as the only package in the script's environment.
+OLDER_TORCH := 2.13.0
+
+.PHONY: demo test lint setup system-libraries
+
+demo: setup
+	$(BIN)/workbench demo
+
+test: lint .venv-cpu/torch-$(OLDER_TORCH)
+	$(BIN)/pytest -n $(JOBS)
+	WORKBENCH_TEST_PYTHON="$(CURDIR)/.venv-cpu/bin/python" $(BIN)/pytest -n $(JOBS) -m capture
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed system-libraries
+
+system-libraries:
+	@sh packaging/qt-libraries.sh
+
+.venv/bin/pip .venv-cpu/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+.venv/installed: pyproject.toml | .venv/bin/pip
+	$(BIN)/python -m pip install --editable '.[dev]'
+	@touch $@
+
+.venv-cpu/torch-$(OLDER_TORCH): | .venv-cpu/bin/pip
+	.venv-cpu/bin/python -m pip install torch==$(OLDER_TORCH)
+	@touch $@
