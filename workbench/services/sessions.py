@@ -1,10 +1,15 @@
-"""Finding the runs that a command is about."""
+"""Finding the runs that a command is about, in a session or straight from a trace or snapshot."""
+
+from collections.abc import Iterator
+from pathlib import Path
 
 from workbench.model.errors import InputError
+from workbench.model.job import Job
+from workbench.reports.data import RunResults
 from workbench.services.targets import parse_target
-from workbench.store.session import Session
+from workbench.store.session import Session, is_session
 
-__all__ = ["parse_target", "pick_run"]
+__all__ = ["load_results", "parse_target", "pick_run", "read_results"]
 
 
 def pick_run(session: Session, run_id: int | None) -> int:
@@ -15,3 +20,30 @@ def pick_run(session: Session, run_id: int | None) -> int:
     if not (runs := session.runs()):
         raise InputError(f"{session.path} has no runs. Add one with `workbench profile` or `workbench import`.")
     return max(runs)
+
+
+def load_results(session: Session, run_id: int, with_timeline: bool = True) -> RunResults:
+    return RunResults(session.load_run(run_id, with_timeline), session.trials(run_id), session.outcomes(run_id))
+
+
+def read_results(path: Path, run_id: int | None, job: Job, with_timeline: bool = True) -> Iterator[RunResults]:
+    """That run, or with None all of them, one at a time. Runs read from other files are numbered from 1."""
+    if is_session(path):
+        with Session.open(path) as session:
+            session.verify()
+            for each in session.runs() if run_id is None else [run_id]:
+                job.raise_if_cancelled()
+                yield load_results(session, each, with_timeline)
+        return
+
+    from workbench.importers.files import read_runs
+
+    count = 0
+    for count, run in enumerate(read_runs(path, job), start=1):
+        run.id = count
+        if run_id in (None, count):
+            yield RunResults(run)
+        if run_id == count:
+            return
+    if run_id is not None:
+        raise InputError(f"{path} has no run {run_id}. It has {count}, numbered from 1.")

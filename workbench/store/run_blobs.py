@@ -86,11 +86,11 @@ def _memory_layout(history: MemoryHistory) -> _MemoryLayout:
     return _MemoryLayout(history.device, history.ticks, list(numbers), stacks, sites, history.out_of_memory)
 
 
-def decode(read: ReadChunks) -> tuple[Timeline | None, list[MemoryHistory]]:
+def decode(read: ReadChunks, with_timeline: bool) -> tuple[Timeline | None, list[MemoryHistory]]:
     layout = codec.decode_document(b"".join(read("layout")), _Layout)
     decoder = _Decoder(read, layout.columns)
     try:
-        timeline = None if layout.timeline is None else decoder.timeline(layout.timeline)
+        timeline = decoder.timeline(layout.timeline) if layout.timeline and with_timeline else None
         return timeline, [decoder.memory(f"memory/{number}", part) for number, part in enumerate(layout.memory)]
     except LookupError as error:
         raise codec.DamageError(f"a part of a run is missing: {error}") from error

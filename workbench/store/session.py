@@ -78,11 +78,11 @@ class Session:
     def kernels(self, run_id: int) -> list[Kernel]:
         return self._records(run_id, schema.kernels, Kernel)
 
-    def load_run(self, run_id: int) -> Run:
+    def load_run(self, run_id: int, with_timeline: bool = True) -> Run:
         blobs = schema.blobs
         with self._reading(run_id) as connection:
             timeline, memory = run_blobs.decode(
-                lambda name: _values(connection, blobs, blobs.c.run_id == run_id, blobs.c.name == name)
+                lambda name: _values(connection, blobs, blobs.c.run_id == run_id, blobs.c.name == name), with_timeline
             )
             kernels = _documents(connection, schema.kernels, Kernel, schema.kernels.c.run_id == run_id)
             return Run(_info(connection, run_id), kernels, timeline, memory, run_id)

@@ -1,0 +1,34 @@
+"""`workbench show`."""
+
+import shutil
+from typing import Annotated
+
+import typer
+
+FileArgument = Annotated[
+    str, typer.Argument(metavar="FILE[:RUN]", help="A session, a trace or a memory snapshot.", show_default=False)
+]
+
+
+def show(
+    file: FileArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, with every kernel.")] = False,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="Kernels to list for each run; 0 lists all.")] = 15,
+) -> None:
+    """Print a file's runs, kernels, memory and warnings."""
+    from workbench.cli.console import console_job, printable
+    from workbench.reports.data import build_report
+    from workbench.reports.summary_json import render_json
+    from workbench.reports.text import render_text
+    from workbench.services.sessions import parse_target, read_results
+
+    path, run_id = parse_target(file)
+    with console_job() as job:
+        reports = list(map(build_report, read_results(path, run_id, job, with_timeline=False)))
+        job.raise_if_cancelled()
+    if as_json:
+        print(render_json(reports))
+    else:
+        width = shutil.get_terminal_size((140, 0)).columns
+        text = "\n\n\n".join(render_text(report, width, top or None) for report in reports)
+        print(printable(text or f"{path} has no runs."))

@@ -1,0 +1,39 @@
+"""A run's labelled facts, worded once for every format."""
+
+import shlex
+
+from workbench.model.run import RunInfo
+from workbench.model.units import format_bytes, format_time
+
+
+def step_time_note(info: RunInfo) -> str:
+    if info.step_time_ns is None:
+        return "no steps were found"
+    if info.step_time_source == "unprofiled":
+        return "measured without the profiler"
+    return "measured under the profiler, which slows it"
+
+
+def recorded_steps(info: RunInfo) -> str:
+    count = len(info.steps)
+    return f"{count} recorded step{'' if count == 1 else 's'}" if count else "the whole recording"
+
+
+def environment(info: RunInfo) -> list[tuple[str, str]]:
+    """Only what is known."""
+    command, device = info.command, info.device
+    facts = {
+        "Command": command and shlex.join(command.argv if command.is_launcher else (command.python, *command.argv)),
+        "Folder": command and command.cwd,
+        "File": info.file,
+        "Added to the session": info.created,
+        "Rank": None if info.rank is None else str(info.rank),
+        "Device": device and device.name,
+        "Device memory": device and device.total_bytes and format_bytes(device.total_bytes),
+        "Processors": device and device.processors,
+        "Capability": device and device.capability,
+        "Steps found by": info.step_marker,
+        "Compile time": info.compiler and info.compiler.compile_s and format_time(info.compiler.compile_s * 1e9),
+    }
+    known = [(label, str(value)) for label, value in facts.items() if value]
+    return [*known, *info.versions.items(), *info.settings.items()]

@@ -1,0 +1,114 @@
+"""A report as plain, aligned text, which reads the same in a terminal and in a log."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from workbench.model.kernel import format_config
+from workbench.model.tuning import Verdict
+from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
+from workbench.reports import facts
+from workbench.reports.data import MemoryReport, RunReport
+
+_HOLDERS_SHOWN = 5
+_SHORTEST_NAME = 28
+
+
+def render_text(report: RunReport, width: int = 120, top: int | None = 15) -> str:
+    """`top` limits the rows of the kernel tables."""
+    sections = [_summary(report), _kernels(report, width, top), _tuning(report, width, top)]
+    sections += [_memory(memory, width) for memory in report.memory]
+    sections.append(line for warning in report.info.warnings for line in _paragraph(f"Warning: {warning}", width))
+    return "\n\n".join(text for section in sections if (text := "\n".join(section)))
+
+
+def _summary(report: RunReport) -> Iterator[str]:
+    info = report.info
+    yield f"Run {report.id}: {info.name}" + (f" on {info.device.name}" if info.device else "")
+    if info.note:
+        yield f"  Note         {info.note}"
+    if info.step_time_ns is not None:
+        yield f"  Step time    {format_time(info.step_time_ns)}, {facts.step_time_note(info)}"
+    if info.kernel_launches is not None:
+        launches = f"{info.kernel_launches:,} launches"
+        yield f"  Kernel time  {format_time(info.kernel_time_ns)} in {launches}, over {facts.recorded_steps(info)}"
+        yield f"  Device busy  {format_time(info.device_busy_ns)}"
+    if info.error and info.error.strip():
+        yield f"  Failed with  {info.error.strip().splitlines()[-1]}"
+
+
+def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
+    rows = [
+        (
+            kernel.short_name,
+            kernel.category.replace("_", " "),
+            f"{kernel.calls:,}",
+            format_time(kernel.total_ns),
+            format_share(report.share(kernel.total_ns)),
+            format_bandwidth(kernel.gb_per_s),
+            kernel.source.label if kernel.source else UNKNOWN,
+        )
+        for kernel in report.kernels[:top]
+    ]
+    yield from _table(("Kernel", "Category", "Calls", "Total", "Share", "Bandwidth", "Source"), "<<>>>><", rows, width)
+    if rest := report.kernels[len(rows) :]:
+        yield f"  and {len(rest):,} more, with {format_time(sum(kernel.total_ns for kernel in rest))} between them"
+
+
+def _tuning(report: RunReport, width: int, top: int | None) -> Iterator[str]:
+    rows = [
+        (
+            tuned.kernel.short_name,
+            format_time(tuned.outcome.before_ns),
+            format_time(tuned.outcome.after_ns),
+            f"{tuned.speedup:.2f}× faster" if tuned.speedup and faster else tuned.verdict,
+            format_config(tuned.outcome.config)
+            if faster
+            else textwrap.shorten(tuned.outcome.reason, 56, placeholder="…"),
+        )
+        for tuned in report.tuning[:top]
+        for faster in [tuned.outcome.verdict == Verdict.FASTER]
+    ]
+    yield from _table(("Tuned kernel", "Before", "After", "Result", "Config or reason"), "<>><<", rows, width)
+    if len(report.tuning) > len(rows):
+        yield f"  and {len(report.tuning) - len(rows):,} more"
+    if report.tuning_saving_ns:
+        yield f"  Estimated saving: {format_time(report.tuning_saving_ns)} a step, from {report.trials:,} trials"
+
+
+def _memory(memory: MemoryReport, width: int) -> Iterator[str]:
+    reserved = "" if memory.reserved_bytes is None else f", {format_bytes(memory.reserved_bytes)} reserved at the end"
+    yield f"Memory on {memory.device}: {format_bytes(memory.peak_bytes)} at the peak{reserved}"
+    rows = [(holder.label, format_bytes(holder.bytes), f"{holder.count:,}") for holder in memory.holders]
+    yield from _table(("Held at the peak by", "Size", "Allocations"), "<>>", rows[:_HOLDERS_SHOWN], width)
+    for alert in memory.alerts:
+        yield from _paragraph(f"{alert.headline}. {alert.text}", width, indent="  ")
+
+
+def _paragraph(text: str, width: int, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _table(header: Sequence[str], alignments: str, rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+    """The first column gives way where the table is too wide."""
+    if not rows:
+        return
+    cells = [[" ".join(cell.split()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths[0] = min(widths[0], max(_SHORTEST_NAME, width - sum(widths[1:]) - 2 * len(widths)))
+    for row in cells:
+        row[0] = elide(row[0], widths[0])
+        padded = (f"{cell:{align}{size}}" for cell, align, size in zip(row, alignments, widths, strict=True))
+        yield f"  {'  '.join(padded)}".rstrip()
+
+
+def elide(name: str, length: int) -> str:
+    """Cuts from the middle, because generated kernels differ in their last characters."""
+    tail = length // 3
+    return name if len(name) <= length else f"{name[: length - tail - 1]}…{name[-tail:]}"

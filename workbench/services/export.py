@@ -1,0 +1,58 @@
+"""Writing a run as a report or as data."""
+
+from collections import deque
+from pathlib import Path
+
+from workbench.model.errors import InputError
+from workbench.model.job import Job
+from workbench.model.run import RunInfo
+from workbench.reports.data import RunResults
+from workbench.reports.formats import FORMATS, Format, choose_format
+from workbench.services.sessions import load_results, pick_run, read_results
+from workbench.store import files
+from workbench.store.session import Session, is_session
+
+__all__ = ["FORMATS", "export", "export_file", "export_results"]
+
+
+def export(session: Session, run_id: int | None, out: Path, format: str | None = None) -> None:
+    export_results(load_results(session, pick_run(session, run_id)), out, format)
+
+
+def export_file(path: Path, run_id: int | None, out: Path, format: str | None, job: Job) -> None:
+    """`path` is a session, a trace or a snapshot. With no id, the newest run is taken."""
+    _refuse_inputs(out, [path])
+    _prepare(out, format)
+    if is_session(path):
+        with Session.open(path) as session:
+            results = load_results(session, pick_run(session, run_id))
+    else:
+        results = deque(read_results(path, run_id, job), maxlen=1).pop()
+    job.progress(f"Writing {out.name}")
+    export_results(results, out, format)
+
+
+def export_results(results: RunResults, out: Path, format: str | None = None) -> None:
+    _refuse_inputs(out, _inputs(results.run.info))
+    chosen = _prepare(out, format)
+    with files.replacing(out) as draft:
+        chosen.write(results, draft)
+
+
+def _prepare(out: Path, format: str | None) -> Format:
+    if is_session(out):
+        raise InputError(f"{out} is a session, and would be lost. Choose another name.")
+    chosen = choose_format(out, format)
+    files.check_destination(out)
+    return chosen
+
+
+def _inputs(info: RunInfo) -> list[Path]:
+    """The imported file, or the script and any file named on its command line."""
+    named = [Path(info.command.cwd, argument) for argument in info.command.argv] if info.command else []
+    return [*named, Path(info.file)] if info.file else named
+
+
+def _refuse_inputs(out: Path, inputs: list[Path]) -> None:
+    if any(files.same_file(out, path) for path in inputs):
+        raise InputError(f"{out} is an input of this run, and would be lost. Choose another name.")
