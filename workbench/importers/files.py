@@ -1,0 +1,74 @@
+"""Reads a file, or a folder of them, in whichever format each turns out to be."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from workbench.importers.formats import Format, detect_format
+from workbench.importers.reading import refusal
+from workbench.importers.snapshot import read_snapshot
+from workbench.importers.trace import read_trace
+from workbench.model.errors import InputError
+from workbench.model.job import Job, Notice, Progress
+from workbench.model.run import Run
+
+_RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
+
+
+class Share(Job):
+    """A job's view of one of several equal parts of its work."""
+
+    def __init__(self, whole: Job, index: int, count: int) -> None:
+        def relay(event: object) -> None:
+            if isinstance(event, Progress) and event.fraction is not None:
+                event = Progress(event.text, (index + event.fraction) / count)
+            whole.emit(event)
+
+        super().__init__(relay)
+        self._cancelled = whole._cancelled
+
+
+def read_runs(path: Path, job: Job, inductor_cache: Path | None = None) -> Iterator[Run]:
+    """Runs are read one at a time, so that a folder of ranks never has to fit in memory."""
+    if inductor_cache is not None and not inductor_cache.is_dir():
+        raise InputError(f"The Inductor cache {inductor_cache} is not a folder. Give the one that holds the modules.")
+    if not path.is_dir():
+        yield _read_file(path, job, inductor_cache)
+        return
+    files = _files_in(path)
+    skipped = []
+    for index, file in enumerate(files):
+        try:
+            yield _read_file(file, Share(job, index, len(files)), inductor_cache)
+        except InputError as error:
+            skipped.append(str(error))
+            job.emit(Notice(f"Skipped a file. {error}"))
+    if len(skipped) == len(files):
+        error = refusal(path, "the folder holds no trace and no memory snapshot")
+        raise InputError(str(error), "\n".join(skipped))
+
+
+def _read_file(path: Path, job: Job, inductor_cache: Path | None) -> Run:
+    job.raise_if_cancelled()
+    is_snapshot = detect_format(path) == Format.PICKLE
+    run = read_snapshot(path, job) if is_snapshot else read_trace(path, job, inductor_cache)
+    if run.info.rank is None and (named := _RANK_IN_NAME.search(path.name)):
+        run.info.rank = int(named[1])
+    return run
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Those in the folder, and in folders below it that are named for a rank. rank2 comes before rank10."""
+
+    def visible(parent: Path) -> list[Path]:
+        try:
+            return [path for path in parent.iterdir() if not path.name.startswith(".")]
+        except OSError as error:
+            raise InputError(f"Cannot read {parent}: {error.strerror}. Check its permissions.") from None
+
+    def natural(path: Path) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(24), str(path))
+
+    entries = visible(folder)
+    entries += [path for entry in entries if entry.is_dir() and "rank" in entry.name.lower() for path in visible(entry)]
+    return sorted((path for path in entries if path.is_file()), key=natural)

@@ -1,0 +1,115 @@
+"""What a kernel's name says: a short form of it, and its category."""
+
+import re
+
+from workbench.model.kernel import Category
+
+_LONGEST_SHORT_NAME = 100
+
+_INDUCTOR = re.compile(r"triton_(poi|red|per|spl|tem|for|mix)_")
+_INDUCTOR_CATEGORIES = {
+    "poi": Category.POINTWISE,
+    "red": Category.REDUCTION,
+    "mix": Category.REDUCTION,
+    "per": Category.PERSISTENT_REDUCTION,
+    "spl": Category.SPLIT_SCAN,
+    "tem": Category.TEMPLATE,
+    "for": Category.FOREACH,
+}
+
+# The first match wins: a convolution is often an implicit GEMM, and a copy an elementwise kernel.
+_KERNEL_PATTERNS = {
+    Category.COMMUNICATION: r"[nr]ccl|nvshmem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce",
+    Category.FOREACH: r"multi_tensor_apply",
+    Category.ATTENTION: r"attention|attn|sdpa|fmha|flash_?(fwd|bwd)|(^|_)mha_",
+    Category.COPY: r"nchwtonhwc|nhwctonchw|direct_copy|copy_kernel|batchedcopy|^memcpy|tensortransform|batched_transpose",
+    Category.CONVOLUTION: r"conv(?!ert|ers)|[dw]grad|fprop|winograd|scudnn|igemm_(fwd|bwd|wrw)",
+    Category.MATMUL: r"gemm|gemv|matmul|nvjet|^cijk_|(^|_)b?mm_|splitkreduce|wvsplitk",
+    Category.REDUCTION: r"reduc|softmax|norm(?!al)|bn_[fb]w|moments|gammabeta",
+    Category.POINTWISE: r"elementwise|fused_dropout",
+}
+_OP_PATTERNS = {
+    Category.COMMUNICATION: r"^(nccl|gloo|c10d|_c10d_functional|symm_mem):|^record_param_comms",
+    Category.FOREACH: r"_foreach_|_fused_(adam|sgd|adagrad)",
+    Category.ATTENTION: r"attention|attn",
+    Category.CONVOLUTION: r"convolution|conv(_transpose|_depthwise)?\dd",
+    Category.MATMUL: r"(^|[:.])(_?(scaled_|int_|grouped_|bias_)*(add|badd)?b?m[mv](_\w+)?|matmul|_?(mkl_)?linear\w*)$",
+    Category.COPY: r"^aten::(copy_|_to_copy|cat|clone|contiguous)$",
+}
+_KERNEL_RULES = [(category, re.compile(pattern)) for category, pattern in _KERNEL_PATTERNS.items()]
+_OP_RULES = [(category, re.compile(pattern)) for category, pattern in _OP_PATTERNS.items()]
+
+_MANGLED_TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][0-9A-Z]{0,2}_|U[lt]|E\d*_|(\d{1,4})|.")
+_GENERIC = re.compile(r"elementwise|^reduce_kernel|multi_tensor_apply|^(device_)?kernel\d?$|^kernel_?entry$", re.I)
+_SCAFFOLD = re.compile(
+    r"(at|native|c10|std|detail|cuda|memory|void|lambda|operator|const|unsigned|int|long|float|double|bool|char|signed"
+    r"|short|true|false|[Aa]rray|BFloat16|Half|ReduceOp|func_wrapper_t|[AB]?(Un|Bin)aryFunctor|\w+_internal|_GLOBAL__\w+"
+    r"|gpu_\w*kernel\w*|\w*TensorList\w*Metadata|TensorIterator\w*|\w*OffsetCalculator|cutlass|gemm|kernel|templates"
+    r"|distribution_nullary_kernel|complex)"
+)
+_PLAIN_NAME = re.compile(r"[\w.$-]*")
+
+
+def op_category(op: str) -> Category:
+    lowered = op.lower()
+    return next((category for category, rule in _OP_RULES if rule.search(lowered)), Category.OTHER)
+
+
+def kernel_category(name: str, op: str | None = None) -> Category:
+    """By the kernel's own name, or failing that by the op that launched it."""
+    if inductor := _INDUCTOR.match(name):
+        return _INDUCTOR_CATEGORIES[inductor[1]]
+    by_op = op_category(op or "")
+    scopes, words = _parts(name)
+    own = "_".join([*scopes, *words[:1]] if scopes and _GENERIC.search(scopes[-1]) else scopes).lower()
+    by_name = next((category for category, rule in _KERNEL_RULES if rule.search(own)), by_op)
+    return by_op if by_name == Category.MATMUL and by_op == Category.CONVOLUTION else by_name
+
+
+def short_name(name: str) -> str:
+    """The function without its namespaces and parameters. A generic one keeps the argument that says what it does."""
+    scopes, words = _parts(name)
+    short = scopes[-1] if scopes else name
+    if words and _GENERIC.search(short):
+        short = words[0] if short.lower().startswith(("kernel", "device_kernel")) else f"{short}<{words[0]}>"
+    if len(short) > _LONGEST_SHORT_NAME:
+        # The end of a generated name is the number that tells it from its neighbours.
+        short = f"{short[: _LONGEST_SHORT_NAME - 13]}…{short[-12:]}"
+    return short or "(no name)"
+
+
+def _parts(name: str) -> tuple[list[str], list[str]]:
+    """The function's qualified name, and the telling words of its template arguments."""
+    if name.startswith("_Z"):
+        scopes, words = _demangle(name)
+    elif _PLAIN_NAME.fullmatch(name):
+        return [name.removesuffix(".kd")], []
+    else:
+        text = name.replace("(anonymous namespace)::", "")
+        text = re.sub(r"^std::enable_if<.*?>::type ", "", text)
+        head = re.split(r"[<(]", text, maxsplit=1)[0]
+        is_function = head.startswith("void ") or " " not in head or "::" in head
+        if not is_function or not head.strip():
+            return [name], []
+        scopes = head.split()[-1].split("::")
+        words = re.findall(r"\b[A-Za-z_]\w+\b(?!::[A-Za-z_])", text[len(head) :])
+    return scopes, [word for word in words if not _SCAFFOLD.fullmatch(word)]
+
+
+def _demangle(symbol: str) -> tuple[list[str], list[str]]:
+    """Reads the identifiers of an Itanium symbol, each of which follows its length. Types are passed over."""
+    scopes: list[str] = []
+    words: list[str] = []
+    is_nested = symbol.startswith(("_ZN", "_ZZN"))
+    in_name = True
+    position = 2
+    while token := _MANGLED_TOKEN.match(symbol, position):
+        position = token.end()
+        if token[1]:
+            identifier = symbol[position : position + int(token[1])]
+            position += len(identifier)
+            (scopes if in_name else words).append(identifier)
+            in_name &= is_nested
+        elif scopes and token[0] != "L":
+            in_name = False
+    return scopes, words

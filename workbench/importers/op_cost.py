@@ -1,0 +1,252 @@
+"""The arithmetic and the memory traffic of an op, from its shapes. None wherever the answer is not certain.
+
+A multiply and an add are two FLOPs. Bytes are the least that the op can move: each input read once and each output
+written once.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+Shape = Sequence[int]
+
+_DTYPE_BYTES = {
+    **dict.fromkeys(("float64", "int64", "complex64"), 8),
+    **dict.fromkeys(("float32", "int32"), 4),
+    **dict.fromkeys(("float16", "bfloat16", "int16"), 2),
+    **dict.fromkeys(("int8", "uint8", "bool"), 1),
+    **dict.fromkeys(("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"), 1),
+}
+_CPP_TYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+    "long int": "int64",
+    "long long": "int64",
+    "short": "int16",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+}
+
+# Where the left-hand matrix stands among the arguments.
+_MATMULS = {
+    **dict.fromkeys(("mm", "bmm", "mv", "_int_mm", "_scaled_mm", "mm_dtype", "bmm_dtype"), 0),
+    **dict.fromkeys(("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "_addmm_activation", "bias_addmm"), 1),
+}
+_OWN_OUTPUT_TYPE = ("_int_mm", "_scaled_mm", "mm_dtype", "bmm_dtype")
+_CONVOLUTIONS = ("convolution", "_convolution")
+# Where is_causal stands. All of these take batch, heads, sequence, width.
+_ATTENTIONS = {
+    "scaled_dot_product_attention": 5,
+    "_scaled_dot_product_flash_attention": 4,
+    "_scaled_dot_product_flash_attention_for_cpu": 4,
+    "_scaled_dot_product_efficient_attention": 6,
+    "_scaled_dot_product_cudnn_attention": 6,
+    "_scaled_dot_product_flash_attention_backward": 11,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": 7,
+    "_scaled_dot_product_efficient_attention_backward": 11,
+    "_scaled_dot_product_cudnn_attention_backward": 14,
+}
+# How many leading arguments are inputs.
+_ELEMENTWISE = {
+    **dict.fromkeys(("relu", "gelu", "silu", "sigmoid", "tanh", "exp", "log", "sqrt", "rsqrt", "neg", "abs"), 1),
+    **dict.fromkeys(("sin", "cos", "reciprocal", "clamp_min", "leaky_relu", "hardtanh", "hardswish", "threshold"), 1),
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "maximum", "minimum"), 2),
+    **dict.fromkeys((f"{op}_backward" for op in ("threshold", "gelu", "silu", "sigmoid", "tanh")), 2),
+    **dict.fromkeys(("addcmul", "addcdiv", "lerp"), 3),
+}
+_NAME = re.compile(r"(?:(?:torch\.ops\.)?aten(?:::|\.)|extern_kernels\.)?(\w+)(?:\.\w+)?")
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: int | None
+    bytes: int | None
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """The sequences run in step with the op's positional arguments, and may stop early."""
+
+    shapes: Sequence[Shape | None]
+    dtypes: Sequence[str | None] = ()
+    scalars: Sequence[Any] = ()  # None for a tensor, or for a value that was not recorded
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    strides: Sequence[Shape | None] = ()
+
+    def shape(self, index: int) -> Shape:
+        return (self.shapes[index] if index < len(self.shapes) else None) or ()
+
+    def dtype(self, index: int) -> str | None:
+        return dtype_name(self.dtypes[index] or "") if index < len(self.dtypes) else None
+
+    def scalar(self, index: int, keyword: str, default: Any = None) -> Any:
+        if keyword in self.keywords:
+            return self.keywords[keyword]
+        return self.scalars[index] if index < len(self.scalars) else default
+
+    def bytes(self, reads: Sequence[int], written: int, like: int) -> int | None:
+        """For reading some arguments, and writing `written` elements of the type of argument `like`."""
+        counts = [(written, self.dtype(like))]
+        for index in reads:
+            if shape := self.shape(index):
+                strides = (self.strides[index] if index < len(self.strides) else None) or ()
+                # An expanded dimension is the same memory again.
+                count = prod(size for size, stride in zip_longest(shape, strides[: len(shape)]) if stride != 0)
+                counts.append((count, self.dtype(index)))
+        if any(dtype is None for _, dtype in counts):
+            return None
+        return sum(count * _DTYPE_BYTES[dtype] for count, dtype in counts if dtype)
+
+
+def dtype_name(spelling: str) -> str | None:
+    """Torch's name for a type as C++ or Python spells it, such as "bfloat16" for "c10::BFloat16"."""
+    name = re.split(r"::|\.", spelling)[-1].lower()
+    name = _CPP_TYPES.get(name, name)
+    return name if name in _DTYPE_BYTES else None
+
+
+def dtype_bytes(spelling: str) -> int | None:
+    return _DTYPE_BYTES.get(dtype_name(spelling) or "")
+
+
+def base_name(op: str) -> str:
+    """Just "mm" for aten::mm, aten.mm.default or extern_kernels.mm. Empty for another library's op."""
+    return match[1] if (match := _NAME.fullmatch(op)) else ""
+
+
+def is_arithmetic(op: str) -> bool:
+    """Whether this is a matmul, convolution or attention whose cost follows from its shapes."""
+    name = base_name(op)
+    return name in _MATMULS or name in _CONVOLUTIONS or name in _ATTENTIONS or name == "convolution_backward"
+
+
+def is_elementwise(op: str) -> bool:
+    name = base_name(op)
+    return name.removesuffix("_") in _ELEMENTWISE or name in ("copy_", "fill_")
+
+
+def op_cost(
+    op: str,
+    shapes: Sequence[Shape | None],
+    dtypes: Sequence[str | None] = (),
+    scalars: Sequence[Any] = (),
+    keywords: Mapping[str, Any] | None = None,
+) -> int | None:
+    """The FLOPs of one call. An argument that is neither in `scalars` nor in `keywords` has its default."""
+    cost = call_cost(op, Call(shapes, dtypes, scalars, keywords or {}))
+    return cost.flops if cost else None
+
+
+def call_cost(op: str, call: Call) -> Cost | None:
+    name = base_name(op)
+    try:
+        if name in _MATMULS:
+            cost = _matmul(name, call)
+        elif name in _CONVOLUTIONS:
+            cost = _convolution(call)
+        elif name == "convolution_backward":
+            cost = _convolution_backward(call)
+        elif name in _ATTENTIONS:
+            cost = _attention(name, call)
+        else:
+            cost = _elementwise(name, call) if is_elementwise(op) else None
+    except (TypeError, ValueError, IndexError, ZeroDivisionError):  # not the arguments that this op takes
+        return None
+    if cost and all(
+        number is None or (type(number) is int and 0 <= number < 2**63) for number in (cost.flops, cost.bytes)
+    ):
+        return cost
+    return None
+
+
+def _matmul(name: str, call: Call) -> Cost | None:
+    first = _MATMULS[name]
+    *batch, rows, depth = call.shape(first)
+    right = call.shape(first + 1)
+    *_, right_depth, columns = (*right, 1) if name.endswith("mv") else right
+    if depth != right_depth:
+        return None
+    outputs = prod(batch) * rows * columns
+    reads = [first, first + 1] + [0] * (first and call.scalar(3, "beta") != 0)
+    moved = None if name in _OWN_OUTPUT_TYPE else call.bytes(reads, outputs, first)
+    return Cost(2 * outputs * depth, moved, call.dtype(first))
+
+
+def _for_each_side(values: Sequence[int], sides: int) -> Sequence[int]:
+    return list(values) * sides if len(values) == 1 else values
+
+
+def _convolution(call: Call) -> Cost | None:
+    batch, _, *sides = call.shape(0)
+    weight = call.shape(1)
+    stride, padding, dilation, extra = (
+        _for_each_side(call.scalar(index, keyword), len(sides))
+        for index, keyword in ((3, "stride"), (4, "padding"), (5, "dilation"), (7, "output_padding"))
+    )
+    transposed = call.scalar(6, "transposed")
+    reach = [gap * (size - 1) + 1 for gap, size in zip(dilation, weight[2:], strict=True)]
+    geometry = zip(sides, stride, padding, reach, strict=True)
+    if transposed is None:
+        return None
+    if transposed:
+        out = [(side - 1) * step - 2 * pad + span for side, step, pad, span in geometry]
+        out = [side + more for side, more in zip(out, extra, strict=True)]
+        channels = weight[1] * call.scalar(8, "groups")
+    else:
+        out = [(side + 2 * pad - span) // step + 1 for side, step, pad, span in geometry]
+        channels = weight[0]
+    flops = 2 * batch * prod(sides if transposed else out) * prod(weight)
+    return Cost(flops, call.bytes((0, 1), batch * channels * prod(out), 0), call.dtype(0))
+
+
+def _convolution_backward(call: Call) -> Cost | None:
+    """The gradients of the input and of the weight each cost as much as the forward pass."""
+    gradient, image, weight = call.shape(0), call.shape(1), call.shape(2)
+    transposed = call.scalar(7, "transposed")
+    for_image, for_weight, _ = call.scalar(10, "output_mask")
+    if transposed is None or not (for_image or for_weight) or not len(gradient) == len(image) == len(weight):
+        return None
+    one_pass = 2 * gradient[0] * prod((image if transposed else gradient)[2:]) * prod(weight)
+    reads = [0] + [2] * bool(for_image) + [1] * bool(for_weight)
+    written = prod(image) * bool(for_image) + prod(weight) * bool(for_weight)
+    return Cost(one_pass * (bool(for_image) + bool(for_weight)), call.bytes(reads, written, 0), call.dtype(0))
+
+
+def _attention(name: str, call: Call) -> Cost | None:
+    backward = name.endswith("_backward")
+    query, key, value = (call.shape(backward + index) for index in range(3))
+    is_causal = call.scalar(_ATTENTIONS[name], "is_causal", False)
+    *heads, queries, width = query
+    keys, value_width = key[-2], value[-1]
+    # Back ends disagree on which corner a causal mask that is not square starts from.
+    if is_causal is None or (is_causal and queries != keys):
+        return None
+    scores = prod(heads) * (queries * (queries + 1) // 2 if is_causal else queries * keys)
+    outputs = prod(heads) * queries * value_width
+    if backward:  # the scores again, and the gradients of the scores, query, key and value
+        flops = 2 * scores * (3 * width + 2 * value_width)
+        moved = call.bytes((0, 1, 2, 3), outputs + prod(query) + prod(key) + prod(value), 1)
+    else:
+        flops = 2 * scores * (width + value_width)
+        moved = call.bytes((0, 1, 2), outputs, 0)
+    return Cost(flops, moved, call.dtype(backward))
+
+
+def _elementwise(name: str, call: Call) -> Cost | None:
+    if name in ("copy_", "fill_"):
+        return Cost(None, call.bytes([1] * (name == "copy_"), prod(call.shape(0)), 0), call.dtype(0))
+    inputs = [index for index in range(_ELEMENTWISE[name.removesuffix("_")]) if call.shape(index)]
+    dtypes = {call.dtype(index) for index in inputs}
+    # With mixed or whole-number inputs, the type of the result is not recorded.
+    if not name.endswith("_") and (len(dtypes) != 1 or "float" not in str(*dtypes)):
+        return None
+    sides = zip_longest(*(call.shape(index)[::-1] for index in inputs), fillvalue=1)
+    return Cost(None, call.bytes(inputs, prod(map(max, sides)), inputs[0]), call.dtype(inputs[0]))
