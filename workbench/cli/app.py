@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import export, show, window
+from workbench.cli import export, import_, show, window
 from workbench.model.errors import CancelledError, WorkbenchError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command("import")(import_.import_)
 app.command("show")(show.show)
 app.command("export")(export.export)
 app.command("open")(window.open_window)

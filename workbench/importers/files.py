@@ -1,5 +1,6 @@
 """Reads a file, or a folder of them, in whichever format each turns out to be."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,11 +29,17 @@ class Share(Job):
         self._cancelled = whole._cancelled
 
 
+def check_readable(path: Path) -> None:
+    """A quick look, so that a wrong path is refused before minutes are spent on the files ahead of it."""
+    if not os.path.isdir(path):
+        detect_format(path)
+
+
 def read_runs(path: Path, job: Job, inductor_cache: Path | None = None) -> Iterator[Run]:
     """Runs are read one at a time, so that a folder of ranks never has to fit in memory."""
-    if inductor_cache is not None and not inductor_cache.is_dir():
+    if inductor_cache is not None and not os.path.isdir(inductor_cache):
         raise InputError(f"The Inductor cache {inductor_cache} is not a folder. Give the one that holds the modules.")
-    if not path.is_dir():
+    if not os.path.isdir(path):
         yield _read_file(path, job, inductor_cache)
         return
     files = _files_in(path)
@@ -70,5 +77,5 @@ def _files_in(folder: Path) -> list[Path]:
         return re.sub(r"\d+", lambda number: number[0].zfill(24), str(path))
 
     entries = visible(folder)
-    entries += [path for entry in entries if entry.is_dir() and "rank" in entry.name.lower() for path in visible(entry)]
-    return sorted((path for path in entries if path.is_file()), key=natural)
+    entries += [path for entry in entries if os.path.isdir(entry) and "rank" in entry.name.lower() for path in visible(entry)]
+    return sorted((path for path in entries if os.path.isfile(path)), key=natural)

@@ -1,5 +1,6 @@
 """Tells formats apart by content, and says what any other file seems to be."""
 
+import os
 import re
 from contextlib import closing
 from enum import Enum
@@ -46,7 +47,7 @@ _OTHERS = [
 
 def detect_format(path: Path) -> Format:
     """Raises InputError for a file in none of the formats."""
-    if path.exists() and not path.is_file():
+    if os.path.exists(path) and not os.path.isfile(path):
         raise refusal(path, "it is not a regular file")
     repairs = Repairs()
     head = b""
