@@ -98,7 +98,8 @@ def _largest_gaps(
 
 
 def _round_up(values: NDArray[np.int64], unit: int) -> NDArray[np.int64]:
-    return values + -values % unit
+    rounded: NDArray[np.int64] = values + -values % unit
+    return rounded
 
 
 class Cause(StrEnum):

@@ -68,7 +68,8 @@ class SourceLines:
                 self.labels.append(label)
                 self.frames.append(frame)
             of_site.append(number)
-        self.of_allocation: NDArray[np.int32] = np.array(of_site, np.int32)[history.allocations.site]
+        self.of_site = np.array(of_site, np.int32)
+        self.of_allocation: NDArray[np.int32] = self.of_site[history.allocations.site]
 
     def __len__(self) -> int:
         return len(self.labels)

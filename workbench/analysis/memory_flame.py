@@ -1,0 +1,55 @@
+"""What is alive at one tick, as a tree of call stacks."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.analysis.memory import SourceLines, is_python
+from workbench.analysis.timeline import sum_by
+from workbench.model.memory import MemoryHistory
+from workbench.model.source import Frame, Site
+
+
+@dataclass(eq=False)
+class FlameNode:
+    label: str
+    frame: Frame | None = None
+    parent: "FlameNode | None" = field(default=None, repr=False)
+    line: int | None = None  # set where this frame is the source line that the bytes are charged to
+    bytes: int = 0
+    count: int = 0
+    children: dict[object, "FlameNode"] = field(default_factory=dict)  # largest first
+
+
+def flame_tree(history: MemoryHistory, lines: SourceLines, tick: int, with_torch: bool = False) -> FlameNode:
+    """Without `with_torch`, only the user's frames are kept."""
+    blocks, sites = history.allocations, [*history.sites, Site()]
+    alive = blocks.alive_at(tick)
+    site_numbers = blocks.site[alive] % len(sites)
+    sizes, counts = sum_by(site_numbers, blocks.size[alive], len(sites)), np.bincount(site_numbers)
+    root = FlameNode("all")
+    nodes = [root]
+    for number in np.flatnonzero(counts).tolist():
+        site, line = sites[number], int(lines.of_site[number])
+        charged = lines.frames[line]
+        frames = [
+            frame
+            for frame in reversed(site.frames)
+            if frame == charged or (is_python(frame) if with_torch else frame.is_users)
+        ]
+        steps: list[Frame | str] = [*frames] if charged else [*frames, lines.labels[line]]
+        steps += [name for name in (site.module, site.op) if name and name not in steps]
+        path = [root]
+        for step in steps:
+            if step not in path[-1].children:
+                label, frame = (f"{step.function} ({step.label})", step) if isinstance(step, Frame) else (step, None)
+                nodes.append(path[-1].children.setdefault(step, FlameNode(label, frame, path[-1])))
+            path.append(path[-1].children[step])
+            if step == (charged or lines.labels[line]):
+                path[-1].line = line
+        for node in path:
+            node.bytes += int(sizes[number])
+            node.count += int(counts[number])
+    for node in nodes:
+        node.children = dict(sorted(node.children.items(), key=lambda item: -item[1].bytes))
+    return root

@@ -1,0 +1,117 @@
+"""Allocations stacked on one another, worked out for each pixel rather than for each allocation.
+
+The stack has a band for each source line, long-lived bands lowest, and within a band goes from large size classes
+to small and from old to new. A picture samples one tick for each column. Allocations too thin to see are always the
+top of their band, so they are summed into one run for each band and column, and the order never depends on the
+zoom. A frame costs one pass over the allocations, plus the runs that are drawn.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.analysis.memory import SourceLines, levels
+from workbench.model.memory import MemoryHistory
+
+Ints = NDArray[np.int64]
+
+MOST_BANDS = 48  # the last holds all the lines that have none of their own
+MOST_RUNS = 200_000
+THINNEST_PX = 2
+EMPTY = -1
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A picture as vertical runs of pixels: column after column, each from the bottom up."""
+
+    lengths: Ints
+    allocation: Ints  # EMPTY for background, and for allocations too thin to tell apart
+    line: Ints  # EMPTY for background; for thin allocations in the shared band, one past the last line
+
+
+class Stack:
+    def __init__(self, history: MemoryHistory, lines: SourceLines) -> None:
+        blocks = history.allocations
+        self.requested = levels(blocks, history.ticks)  # entry t + 1 is for tick t
+        self._by_level = np.argsort(self.requested, kind="stable")[::-1]
+        self._level_rank = np.empty(len(self._by_level) + 1, np.int32)
+        self._level_rank[self._by_level] = np.arange(len(self._by_level))
+        self._level_rank[-1] = len(self._by_level)  # lets a range end after the last tick
+
+        share_of_history = (blocks.died - blocks.born) / (history.ticks + 1)
+        mean_bytes = np.bincount(lines.of_allocation, blocks.size * share_of_history, len(lines))
+        total_bytes = np.bincount(lines.of_allocation, blocks.size, len(lines))
+        weight = np.maximum(mean_bytes, lines.bytes_at(int(self.requested.argmax()) - 1))
+        self.lines_by_weight: Ints = np.argsort(-weight, kind="stable")
+        banded = self.lines_by_weight[: MOST_BANDS - 1]
+        banded = banded[np.argsort(-(mean_bytes / np.maximum(total_bytes, 1))[banded], kind="stable")]
+        self._band_lines = np.append(banded, len(lines))
+        band_of_line = np.full(len(lines), len(banded), np.uint8)
+        band_of_line[banded] = np.arange(len(banded))
+
+        band = band_of_line[lines.of_allocation]
+        size_class = np.frexp(blocks.size)[1].astype(np.int8)  # the bit length
+        self.order: Ints = np.lexsort((blocks.born, -size_class, band))
+        self._band, self._size_class = band[self.order], size_class[self.order]
+        self._size, self._line = blocks.size[self.order], lines.of_allocation[self.order]
+        self._born, self._died = blocks.born[self.order] + 1, blocks.died[self.order] + 1
+
+    def fullest_ticks(self, first: Ints, last: Ints) -> Ints:
+        """For each inclusive range of ticks, one with the most bytes, so that no peak is lost by zooming out."""
+        bounds = np.column_stack([first + 1, last + 2]).ravel()
+        ranks = np.minimum.reduceat(self._level_rank[: bounds.max() + 1], bounds)[::2]
+        ticks: Ints = self._by_level[ranks] - 1
+        return ticks
+
+    def allocation_at(self, tick: int, height_bytes: float) -> int | None:
+        alive = np.flatnonzero((self._born <= tick + 1) & (tick + 1 < self._died))
+        place = int(np.searchsorted(np.cumsum(self._size[alive]), height_bytes, side="right"))
+        return int(self.order[alive[place]]) if height_bytes >= 0 and place < len(alive) else None
+
+    def runs(self, ticks: Ints, low: float, high: float, height: int) -> Runs:
+        """`ticks` has a tick for each column, in order. A pixel shows what is at its centre."""
+        width, bytes_per_px = len(ticks), (high - low) / height
+        spans = np.diff(ticks + 1, prepend=-1, append=len(self.requested))
+        columns_before = np.repeat(np.arange(width + 1, dtype=np.int16), spans)  # indexed by tick + 1
+        born, died = columns_before.take(self._born), columns_before.take(self._died)
+        seen = np.flatnonzero(born < died)
+        starts, ends = born[seen].astype(np.int64), died[seen].astype(np.int64)
+        thick = self._is_thick(seen, ends - starts, bytes_per_px)
+
+        thin_bytes = self._thin_bytes(seen[~thick], starts[~thick], ends[~thick], width)
+        thin_band, thin_column = np.nonzero(thin_bytes)
+        counts = (ends - starts)[thick]
+        item = np.repeat(seen[thick], counts)
+        item_column = np.arange(len(item)) - np.repeat(np.cumsum(counts) - ends[thick], counts)
+
+        # Three kinds of run: thick allocations, each band's thin ones, and each column's background.
+        column = np.concatenate([item_column, thin_column, np.arange(width)])
+        band = np.concatenate([self._band[item], thin_band.astype(np.uint8), np.full(width, MOST_BANDS, np.uint8)])
+        order = np.lexsort((band, column.astype(np.uint16)))
+        column = column[order]
+        size = np.concatenate([self._size[item], thin_bytes[thin_band, thin_column], np.zeros(width, np.int64)])
+        allocation = np.concatenate([self.order[item], np.full(len(thin_band) + width, EMPTY)])[order]
+        line = np.concatenate([self._line[item], self._band_lines[thin_band], np.full(width, EMPTY)])[order]
+
+        totals = self.requested[ticks + 1]
+        tops = np.cumsum(size[order]) - (np.cumsum(totals) - totals)[column]
+        rows = np.clip(np.ceil((tops - low) / bytes_per_px - 0.5), 0, height).astype(np.int64)
+        rows[line == EMPTY] = height
+        return Runs(np.diff(column * height + rows, prepend=0), allocation, line)
+
+    def _is_thick(self, seen: Ints, columns: Ints, bytes_per_px: float) -> NDArray[np.bool_]:
+        """Whole size classes are in or out. A tall zoom would otherwise ask for millions of runs off screen."""
+        classes = self._size_class[seen]
+        runs_from_class = np.cumsum(np.bincount(classes, columns, 65)[::-1])[::-1]
+        affordable = int(np.argmax(runs_from_class <= MOST_RUNS))
+        return classes >= max(affordable, int(THINNEST_PX * bytes_per_px).bit_length())
+
+    def _thin_bytes(self, items: Ints, starts: Ints, ends: Ints, width: int) -> Ints:
+        """A row for each band, and a column for each column."""
+        changes = np.zeros(len(self._band_lines) * (width + 1), np.int64)
+        rows, sizes = self._band[items].astype(np.int64) * (width + 1), self._size[items]
+        np.add.at(changes, rows + starts, sizes)
+        np.subtract.at(changes, rows + ends, sizes)
+        return np.cumsum(changes.reshape(-1, width + 1)[:, :-1], axis=1)
