@@ -92,10 +92,14 @@ class JobRunner(QObject):
     def titled(self) -> list[Task]:
         return [task for task in self._tasks.values() if task.title and not task.stale]
 
+    def cancel(self, task: Task) -> None:
+        task.job.cancel()
+        task.job.paused = False
+        self.changed.emit()
+
     def cancel_all(self) -> None:
-        for task in self._tasks.values():
-            task.job.paused = False
-            task.job.cancel()
+        for task in list(self._tasks.values()):
+            self.cancel(task)
 
     def shut_down(self) -> None:
         """Cancels everything and waits. No callback runs afterwards."""

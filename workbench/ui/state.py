@@ -4,6 +4,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PySide6.QtCore import QObject, Signal
 
 from workbench.model.errors import WorkbenchError
@@ -51,6 +52,7 @@ def run_extent(run: Run) -> TimeRange:
 class State(QObject):
     session_changed = Signal()
     runs_changed = Signal()  # a run was added, renamed or deleted
+    session_edited = Signal()  # it now holds work that no other file does
     run_changed = Signal()  # ranges and selection are reset with it, without signals of their own
     visible_changed = Signal()
     measured_changed = Signal()
@@ -163,6 +165,13 @@ class State(QObject):
             left = start + min(duration, span * 4 // 5) // 2 - span // 2
             self.set_visible(TimeRange(left, left + span))
         self.select_event(event)
+
+    def reveal_longest(self, marked: NDArray[np.bool_]) -> None:
+        """Goes to the longest of the marked events in the timeline."""
+        events = np.flatnonzero(marked)
+        if len(events) and self.run is not None and self.run.timeline is not None:
+            self.show_page("timeline")
+            self.reveal_event(int(events[self.run.timeline.duration_ns[events].argmax()]))
 
     def show_page(self, page: str) -> None:
         """`page` is an id from workbench.ui.pages, such as "timeline"."""

@@ -30,11 +30,18 @@ def ask_open_paths(
 
 
 def ask_save_path(
-    parent: QWidget, title: str, name: str, endings: dict[str, str], on_chosen: Callable[[Path], object]
+    parent: QWidget,
+    title: str,
+    name: str,
+    endings: dict[str, str],
+    on_chosen: Callable[[Path], object],
+    *,
+    replaces: bool = True,
 ) -> None:
     """`endings` maps each format's description to its ending, such as {"PNG image": ".png"}."""
     dialog = _dialog(parent, title)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite, not replaces)
     filters = {f"{description} (*{ending})": ending for description, ending in endings.items()}
     dialog.setNameFilters(list(filters))
     dialog.setDefaultSuffix(next(iter(filters.values())))

@@ -1,0 +1,1 @@
+"""The frame around the pages: docks, banners, dialogs and the start page."""

@@ -1,0 +1,124 @@
+"""What each action does: mostly a question for the user, then a call to the workspace."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QFileDialog
+
+from workbench.ui.pages.timeline import TimelinePage
+from workbench.ui.shell.palette import CommandPalette, KeySheet
+from workbench.ui.shell.profile_dialog import ProfileDialog
+from workbench.ui.theme import theme
+from workbench.ui.tuning.page import TuningPage
+from workbench.ui.widgets.dialogs import ask_text, confirm
+from workbench.ui.widgets.files import ask_open_paths, ask_save_path
+
+if TYPE_CHECKING:
+    from workbench.ui.window import MainWindow
+
+OPENABLE = "Sessions, traces and snapshots (*.kwb *.json *.gz *.zst *.pickle *.pkl *.csv)"
+REPORT_ENDINGS = {"HTML report": ".html"}
+
+
+def open_files(window: "MainWindow") -> None:
+    ask_open_paths(window, "Open", window.open_files, OPENABLE, QFileDialog.FileMode.ExistingFiles)
+
+
+def open_folder(window: "MainWindow") -> None:
+    ask_open_paths(window, "Open a Folder of Ranks", window.open_files, mode=QFileDialog.FileMode.Directory)
+
+
+def add_files(window: "MainWindow") -> None:
+    ask_open_paths(
+        window, "Add to This Session", window.workspace.add_files, OPENABLE, QFileDialog.FileMode.ExistingFiles
+    )
+
+
+def _suggested_name(window: "MainWindow") -> str:
+    return Path(window.state.run.info.name).name.split(".")[0] if window.state.run else "session"
+
+
+def save_as(window: "MainWindow") -> None:
+    ask_save_path(window, "Save Session As", _suggested_name(window), {"Session": ".kwb"}, window.workspace.save_as)
+
+
+def export(window: "MainWindow") -> None:
+    ask_save_path(window, "Export Report", _suggested_name(window), REPORT_ENDINGS, window.workspace.export)
+
+
+def close_session(window: "MainWindow") -> None:
+    window.guard_unsaved(window.workspace.close_session)
+
+
+def profile(window: "MainWindow") -> None:
+    window.guard_unsaved(lambda: ProfileDialog(window.workspace, window).open())
+
+
+def demo(window: "MainWindow") -> None:
+    window.guard_unsaved(window.workspace.run_demo)
+
+
+def tune(window: "MainWindow") -> None:
+    window.state.show_page("tuning")
+    window.page(TuningPage).start()
+
+
+def cancel(window: "MainWindow") -> None:
+    for task in window.state.jobs.titled:
+        window.state.jobs.cancel(task)
+
+
+def _edit_run(window: "MainWindow", field: str, title: str) -> None:
+    run = window.state.run
+    assert run is not None and run.id is not None
+    run_id = run.id
+
+    def store(text: str) -> None:
+        if text.strip() or field == "note":
+            window.workspace.edit_run(run_id, **{field: text.strip()})
+
+    ask_text(window, title, getattr(run.info, field), store)
+
+
+def rename_run(window: "MainWindow") -> None:
+    _edit_run(window, "name", "Name of the run")
+
+
+def note_run(window: "MainWindow") -> None:
+    _edit_run(window, "note", "Note on the run")
+
+
+def delete_run(window: "MainWindow") -> None:
+    run = window.state.run
+    assert run is not None and run.id is not None
+    run_id = run.id
+    question = f"Delete “{run.info.name}” and its trials from the session? This cannot be undone."
+    confirm(window, question, "Delete", lambda: window.workspace.delete_run(run_id))
+
+
+def show_page(page: str, window: "MainWindow") -> None:
+    window.state.show_page(page)
+
+
+def find(window: "MainWindow") -> None:
+    window.state.show_page("timeline")
+    window.page(TimelinePage).timeline.begin_search()
+
+
+def toggle_docks(window: "MainWindow") -> None:
+    show = not any(dock.isVisible() for dock in window.docks)
+    for dock in window.docks:
+        dock.setVisible(show)
+
+
+def set_theme(mode: str, window: "MainWindow") -> None:
+    window.settings.remember("theme", mode)
+    theme.apply(mode)
+
+
+def show_palette(window: "MainWindow") -> None:
+    CommandPalette(window.state, list(window.actions_by_id.values()), window).open()
+
+
+def show_keys(window: "MainWindow") -> None:
+    KeySheet(list(window.actions_by_id.values()), window).open()

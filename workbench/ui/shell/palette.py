@@ -1,0 +1,91 @@
+"""The command palette and the key sheet."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction, QKeyEvent, QKeySequence
+from PySide6.QtWidgets import QDialog, QGridLayout, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
+
+from workbench.ui.state import State
+from workbench.ui.timeline.navigation import GESTURES, HELD_KEYS, KEYS
+from workbench.ui.timeline.view import SEARCH_KEYS
+from workbench.ui.widgets.table import Column, Table
+from workbench.ui.widgets.text import Label
+
+
+def _keys(action: QAction) -> str:
+    return action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+
+
+class CommandPalette(QDialog):
+    """Every enabled action, and every kernel of the run."""
+
+    def __init__(self, state: State, actions: list[QAction], parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle("Command Palette")
+        self.resize(560, 380)
+        entries: list[tuple[str, str, Callable[[], object]]] = [
+            (action.text(), _keys(action), action.trigger) for action in actions if action.isEnabled()
+        ]
+        for index, kernel in enumerate(state.run.kernels if state.run else []):
+            entries.append((kernel.short_name, "kernel", partial(state.select_kernel, index)))
+        titles, hints, self._effects = zip(*entries, strict=True)
+        self.entry = QLineEdit(placeholderText="Type a command or a kernel’s name")
+        self.table = Table(filterable=False)
+        self.table.view.horizontalHeader().hide()
+        self.table.view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.table.set_columns([Column("Command", titles, stretch=True), Column("Keys", hints)])
+        self.table.view.clicked.connect(self._run)
+        self.entry.textChanged.connect(self._filter)
+        self.entry.returnPressed.connect(self._run)
+        layout = QVBoxLayout(self)
+        layout.addWidget(self.entry)
+        layout.addWidget(self.table)
+        self._filter("")
+
+    def _filter(self, text: str) -> None:
+        self.table.model.set_filter(text)
+        self.table.select_row(int(self.table.model.rows[0]) if len(self.table.model.rows) else None)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
+            self.table.view.keyPressEvent(event)
+        else:
+            super().keyPressEvent(event)
+
+    def _run(self) -> None:
+        if self.table.selected_row is not None:
+            effect = self._effects[self.table.selected_row]
+            self.accept()
+            effect()
+
+
+def key_sections(actions: list[QAction]) -> dict[str, dict[str, str]]:
+    helps = {key: each.help for key, each in HELD_KEYS.items()} | {key: each.help for key, each in KEYS.items()}
+    return {
+        "Timeline": {QKeySequence(key).toString(): text for key, text in helps.items()} | SEARCH_KEYS | GESTURES,
+        "Everywhere": {_keys(action): action.text().rstrip("…") for action in actions if _keys(action)}
+        | {"Ctrl+C": "Copy a table’s selected rows"},
+    }
+
+
+class KeySheet(QDialog):
+    def __init__(self, actions: list[QAction], parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle("Keys and Gestures")
+        columns = QHBoxLayout(self)
+        columns.setContentsMargins(20, 16, 20, 16)
+        columns.setSpacing(32)
+        for heading, entries in key_sections(actions).items():
+            grid = QGridLayout()
+            grid.setHorizontalSpacing(14)
+            grid.setVerticalSpacing(5)
+            grid.addWidget(Label(heading, "title"), 0, 0, 1, 2)
+            for row, (keys, text) in enumerate(entries.items(), 1):
+                grid.addWidget(Label(keys, "heading"), row, 0)
+                grid.addWidget(Label(text), row, 1)
+            grid.setRowStretch(len(entries) + 1, 1)
+            columns.addLayout(grid)

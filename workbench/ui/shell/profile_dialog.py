@@ -1,0 +1,243 @@
+"""Asks what to profile, then shows the script's output while it runs."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QDialog,
+    QFileDialog,
+    QFormLayout,
+    QHBoxLayout,
+    QLineEdit,
+    QProgressBar,
+    QSpinBox,
+    QVBoxLayout,
+    QWidget,
+)
+
+from workbench.model.errors import CancelledError, InputError, WorkbenchError
+from workbench.model.job import Job, Notice, Output, Progress
+from workbench.model.run import Command
+from workbench.ui.jobs import Task
+from workbench.ui.shell.banners import error_banner
+from workbench.ui.shell.status import show_progress
+from workbench.ui.widgets.console import Console
+from workbench.ui.widgets.files import ask_open_paths, ask_save_path
+from workbench.ui.widgets.text import ElidedLabel, Label, button
+from workbench.ui.workspace import Opened, Workspace, load
+
+KINDS = {"Script": "train.py", "Module": "package.train", "Command": "torchrun"}  # with an example of each
+
+
+@dataclass(frozen=True)
+class Request:
+    argv: tuple[str, ...]
+    is_launcher: bool
+    folder: Path
+    python: str
+    session: Path
+    steps: int
+    step_name: str | None
+    keep_running: bool
+
+
+def _profile(request: Request, job: Job) -> tuple[Opened, WorkbenchError | None]:
+    """A script that fails or is cancelled may still have left a run, which is then returned with the error."""
+    from workbench.services.profile import ProfileOptions, default_python, profile
+    from workbench.store.session import Session
+
+    command = Command(request.argv, str(request.folder), request.python or default_python(), request.is_launcher)
+    options = ProfileOptions(steps=request.steps, keep_running=request.keep_running, step_name=request.step_name)
+    session = Session.open_or_create(request.session)
+    before = session.runs().keys()
+    try:
+        ids = profile(command, request.session, options, job)
+    except WorkbenchError as error:
+        if session.runs().keys() == before:
+            raise
+        return load(request.session), error
+    return load(request.session, min(ids, default=None)), None
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError as error:
+        raise InputError(f"The arguments cannot be read: {error}. Quote them as in a shell.") from error
+
+
+def _row(*widgets: QWidget) -> QHBoxLayout:
+    row = QHBoxLayout()
+    for widget in widgets:
+        row.addWidget(widget)
+    return row
+
+
+class ProfileDialog(QDialog):
+    def __init__(self, workspace: Workspace, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.workspace, self.state = workspace, workspace.state
+        self.task: Task | None = None
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle("Profile a Script")
+        self.resize(720, 560)
+        self.form = self._make_form()
+        self.error, self.output = error_banner(), Console("The script’s output will appear here.")
+        self.status, self.progress = ElidedLabel(role="muted"), QProgressBar(textVisible=False)
+        self.start_button, self.cancel_button = button("Profile", self.start, "primary"), button("Close", self.reject)
+        self.start_button.setDefault(True)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(14, 14, 14, 12)
+        column.addWidget(self.form)
+        column.addWidget(self.error)
+        column.addWidget(self.output, 1)
+        column.addWidget(self.progress)
+        column.addLayout(_row(self.status, self.cancel_button, self.start_button))
+        self.progress.hide()
+        self._fill_in()
+        self.target.setFocus()
+
+    def _make_form(self) -> QWidget:
+        self.kind = QComboBox()
+        self.kind.addItems(list(KINDS))
+        self.target = QLineEdit(placeholderText=KINDS["Script"])
+        self.kind.currentTextChanged.connect(lambda kind: self.target.setPlaceholderText(KINDS[kind]))
+        self.arguments = QLineEdit(placeholderText="As in a shell, such as --batch 8")
+        self.folder = QLineEdit(placeholderText="The script’s own folder")
+        self.python = QLineEdit(placeholderText="The default Python; any with torch will do")
+        self.session = QLineEdit(placeholderText="profile.kwb in the working folder; the run is added to it")
+        self.steps = QSpinBox(minimum=1, maximum=1000, value=5)
+        self.step_name = QLineEdit(placeholderText="Found for you, or a record_function name")
+        self.keep_running = QCheckBox("Let the script finish")
+        form = QWidget()
+        rows = QFormLayout(form)
+        rows.setContentsMargins(0, 0, 0, 4)
+        rows.addRow(self.kind, _row(self.target, self._browse(self.target, "Script")))
+        rows.addRow("Arguments", self.arguments)
+        rows.addRow("Working folder", _row(self.folder, self._browse(self.folder, "Working Folder", folder=True)))
+        rows.addRow("Interpreter", _row(self.python, self._browse(self.python, "Interpreter")))
+        rows.addRow("Session", _row(self.session, button("Browse…", self._choose_session)))
+        rows.addRow("Steps", _row(self.steps, Label("marked by", "muted"), self.step_name, self.keep_running))
+        return form
+
+    def _browse(self, field: QLineEdit, title: str, *, folder: bool = False) -> QWidget:
+        mode = QFileDialog.FileMode.Directory if folder else QFileDialog.FileMode.ExistingFile
+        return button(
+            "Browse…", lambda: ask_open_paths(self, title, lambda paths: field.setText(str(paths[0])), mode=mode)
+        )
+
+    def _choose_session(self) -> None:
+        ask_save_path(
+            self,
+            "Session",
+            "profile",
+            {"Session": ".kwb"},
+            lambda path: self.session.setText(str(path)),
+            replaces=False,
+        )
+
+    def _remembered_fields(self) -> dict[str, QLineEdit]:
+        """Not the arguments, which may hold a secret."""
+        return {"target": self.target, "folder": self.folder, "python": self.python}
+
+    def _fill_in(self) -> None:
+        settings, session = self.workspace.settings, self.state.session
+        self.kind.setCurrentText(settings.text("profile/kind"))
+        for key, field in self._remembered_fields().items():
+            field.setText(settings.text(f"profile/{key}"))
+        if session is not None and not self.workspace.is_scratch and not session.read_only:
+            self.session.setText(str(session.path))
+
+    def request(self) -> Request:
+        kind, target, arguments = self.kind.currentText(), self.target.text().strip(), _split(self.arguments.text())
+        if not target:
+            raise InputError(f"Name the {kind.lower()} to profile.")
+        given_folder = self.folder.text().strip()
+        folder = Path(os.path.expanduser(given_folder)).absolute()
+        if not folder.is_dir():
+            raise InputError(f"The working folder {folder} does not exist. Check the path.")
+        if kind == "Script":
+            script = folder / os.path.expanduser(target)
+            if not script.is_file():
+                raise InputError(f"There is no script at {script}. Check the path, or choose Module or Command.")
+            argv, folder = [str(script)], folder if given_folder else script.parent
+        else:
+            argv = ["-m", target] if kind == "Module" else _split(target)
+        return Request(
+            argv=(*argv, *arguments),
+            is_launcher=kind == "Command",
+            folder=folder,
+            python=os.path.expanduser(self.python.text().strip()),
+            session=folder / os.path.expanduser(self.session.text().strip() or "profile.kwb"),
+            steps=self.steps.value(),
+            step_name=self.step_name.text().strip() or None,
+            keep_running=self.keep_running.isChecked(),
+        )
+
+    def start(self) -> None:
+        try:
+            request = self.request()
+        except InputError as error:
+            self.error.say(str(error))
+            return
+        self.workspace.settings.remember("profile/kind", self.kind.currentText())
+        for key, field in self._remembered_fields().items():
+            self.workspace.settings.remember(f"profile/{key}", field.text())
+        self.error.hide()
+        self.output.clear()
+        self._set_task(
+            self.state.jobs.start(
+                lambda job: _profile(request, job),
+                self._finished,
+                title="Profiling",
+                on_event=self._show_event,
+                on_error=self._failed,
+            )
+        )
+
+    def _set_task(self, task: Task | None) -> None:
+        self.task = task
+        self.form.setEnabled(task is None)
+        self.start_button.setEnabled(task is None)
+        self.cancel_button.setText("Close" if task is None else "Cancel")
+        self.status.setText("" if task is None else "Starting…")
+        self.progress.setVisible(task is not None)
+        show_progress(self.progress, None)
+
+    def _show_event(self, event: object) -> None:
+        if isinstance(event, Output):
+            self.output.write(event.text)
+        elif isinstance(event, Notice):
+            self.output.write_line(event.text)
+        elif isinstance(event, Progress):
+            self.status.setText(event.text)
+            show_progress(self.progress, event)
+
+    def _finished(self, result: tuple[Opened, WorkbenchError | None]) -> None:
+        opened, error = result
+        self.workspace.adopt(opened)
+        if error is None:
+            self._set_task(None)
+            self.accept()
+        else:
+            self._failed(error)
+
+    def _failed(self, error: WorkbenchError) -> None:
+        self._set_task(None)
+        if isinstance(error, CancelledError):
+            self.status.setText("Cancelled.")
+        else:
+            self.error.say(str(error), error.details)
+
+    def reject(self) -> None:
+        """While the script runs, Cancel, Escape and the close box stop it, and leave its output to be read."""
+        if self.task is None:
+            super().reject()
+        else:
+            self.status.setText("Stopping the script…")
+            self.state.jobs.cancel(self.task)

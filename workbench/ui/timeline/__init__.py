@@ -1,0 +1,1 @@
+"""The timeline: first work out what to draw (lanes, rows), then paint it."""

@@ -1,0 +1,42 @@
+"""Short labels for slices: the part of a name that tells it from the others."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+LONGEST = 200
+SHORT_ENOUGH = 28
+SHORTEST_REST = 12
+
+_FAMILY = re.compile(
+    r"^(triton_(poi|red|per|spl|tem|for|mix|unk)_fused_+|(graph_\d+_)?cpp_fused_+|autograd::engine::evaluate_function: "
+    r"|void |## Call |nn\.Module: |(\w+::|\(anonymous namespace\)::)+)+(?=.)"
+)
+_PYTHON_CALL = re.compile(r"(?:.*[/\\])?([^/\\]+)\((\d+)\): (.+)")
+_BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+).*")
+_WORD_END = re.compile(r"[_:<, /.]+")
+
+
+def plain_label(name: str) -> str:
+    """Drops what a whole family of names has in common."""
+    name = name[:LONGEST]
+    if name.startswith("<") and (built_in := _BUILT_IN.fullmatch(name)):
+        return built_in[1]
+    if "): " in name and (call := _PYTHON_CALL.fullmatch(name)):
+        return f"{call[3]} ({call[1]}:{call[2]})"
+    return _FAMILY.sub("", name)
+
+
+def distinct_labels(labels: Iterable[str]) -> dict[str, str]:
+    """For long labels that begin like another: their first word, then from where they part."""
+    long = sorted({label for label in labels if len(label) > SHORT_ENOUGH})
+    shared = dict.fromkeys(long, 0)
+    for one, other in pairwise(long):
+        length = next((i for i, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(one))
+        shared[one], shared[other] = max(shared[one], length), length
+    result = {}
+    for label, length in shared.items():
+        ends = list(_WORD_END.finditer(label, 1, min(length, len(label) - SHORTEST_REST)))
+        if len(ends) > 1:
+            result[label] = f"{label[: ends[0].start()]}…{label[ends[-1].end() :]}"
+    return result

@@ -1,0 +1,230 @@
+"""The open session, and all that changes it: open, import, save, export, and edits to its runs.
+
+Services are imported inside each job, so that loading SQLAlchemy never holds up the GUI thread.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import platformdirs
+from PySide6.QtCore import QObject, Signal
+
+from workbench.model.errors import InputError
+from workbench.model.job import Job
+from workbench.model.run import Run, RunInfo
+from workbench.ui.settings import Settings
+from workbench.ui.state import State
+
+if TYPE_CHECKING:
+    from workbench.store.session import Session
+
+
+@dataclass
+class Opened:
+    session: "Session"
+    runs: dict[int, RunInfo]
+    run: Run | None
+    files: list[Path] = field(default_factory=list)  # to list as recent
+    others: list[Path] = field(default_factory=list)  # what needs a window of its own
+
+
+def load(path: Path, run_id: int | None = None) -> Opened:
+    """With no `run_id`, the newest run."""
+    from workbench.store.session import Session
+
+    session = Session.open(path)
+    runs = session.runs()
+    chosen = max(runs, default=None) if run_id is None else run_id
+    return Opened(session, runs, None if chosen is None else session.load_run(chosen))
+
+
+class Workspace(QObject):
+    """Files that are not sessions are imported into a scratch session, which lasts until Save As or closing."""
+
+    said = Signal(str)
+    recent_changed = Signal()
+    window_wanted = Signal(object)
+
+    def __init__(self, state: State, settings: Settings) -> None:
+        super().__init__(state)
+        self.state, self.settings = state, settings
+        self._scratch_folder: Path | None = None
+        self._scratch_count = 0
+        self._edited = False
+        state.session_edited.connect(self._note_edit)
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.state.session is not None and self.state.session.path.parent == self._scratch_folder
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        """Imports alone do not count: their files are still there."""
+        return self.is_scratch and self._edited
+
+    def _note_edit(self) -> None:
+        self._edited = True
+
+    def _new_scratch(self) -> Path:
+        if self._scratch_folder is None:
+            # In the cache, because the temporary folder is often memory itself.
+            try:
+                cache = platformdirs.user_cache_path("kernel-workbench", appauthor=False, ensure_exists=True)
+                self._scratch_folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=cache))
+            except OSError:
+                self._scratch_folder = Path(tempfile.mkdtemp(prefix="workbench-scratch-"))
+        self._scratch_count += 1
+        return self._scratch_folder / f"{self._scratch_count}.kwb"
+
+    def remove_scratch(self) -> None:
+        if self._scratch_folder is not None:
+            shutil.rmtree(self._scratch_folder, ignore_errors=True)
+            self._scratch_folder = None
+
+    def adopt(self, opened: Opened) -> None:
+        state = self.state
+        state.jobs.drop("load run")
+        if state.session is not None and state.session.path == opened.session.path:
+            state.set_runs(opened.runs)
+        else:
+            self._edited = False
+            state.set_session(opened.session, opened.runs)
+        state.set_run(opened.run)
+        for path in opened.files if self.is_scratch else [opened.session.path]:
+            self.settings.add_recent(path)
+        self.recent_changed.emit()
+        if opened.others:
+            self.window_wanted.emit(opened.others)
+
+    @staticmethod
+    def names_a_session(targets: list[Path]) -> bool:
+        from workbench.services.sessions import parse_target
+        from workbench.store.session import is_session
+
+        return any(is_session(parse_target(str(target))[0]) for target in targets)
+
+    def open_files(self, targets: list[Path]) -> None:
+        """A window holds one session, so further sessions go to further windows."""
+        scratch = self.state.session.path if self.state.session and self.is_scratch else self._new_scratch()
+
+        def work(job: Job) -> Opened:
+            from workbench.services.sessions import parse_target
+            from workbench.store.session import is_session
+
+            parsed = [parse_target(str(target)) for target in targets]
+            for place, (path, run_id) in enumerate(parsed):
+                if is_session(path):
+                    opened = load(path.absolute(), run_id)
+                    job.raise_if_cancelled()
+                    opened.others = targets[:place] + targets[place + 1 :]
+                    return opened
+            return _import([path for path, _ in parsed], scratch, job, parsed[0][1])
+
+        self.state.jobs.start(work, self.adopt, title=f"Opening {_names(targets)}")
+
+    def add_files(self, paths: list[Path]) -> None:
+        if (session := self.state.session) is not None:
+            self.state.jobs.start(
+                lambda job: _import(paths, session.path, job), self.adopt, title=f"Adding {_names(paths)}"
+            )
+
+    def run_demo(self) -> None:
+        scratch = self._new_scratch()
+
+        def work(job: Job) -> Opened:
+            from workbench.services.demo import run_demo
+
+            return load(scratch, run_demo(scratch, job))
+
+        self.state.jobs.start(work, self.adopt, title="Running the demo")
+
+    def close_session(self) -> None:
+        self.state.jobs.drop("load run")
+        self.state.set_session(None, {})
+        self.remove_scratch()
+
+    def save_as(self, path: Path) -> None:
+        session, state = self.state.session, self.state
+        assert session is not None
+        inputs = [Path(info.file) for info in state.runs.values() if info.file]
+
+        def work(job: Job) -> "Session":
+            if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+                raise InputError(f"{path} is a file that this session was made from. Choose another name.")
+            session.save_as(path)
+            return type(session).open(path.absolute())
+
+        def done(saved: "Session") -> None:
+            state.session = saved  # the same runs, so every view keeps its place
+            state.session_changed.emit()
+            self.settings.add_recent(path)
+            self.recent_changed.emit()
+            self.said.emit(f"Saved {path}")
+
+        state.jobs.start(work, done, title=f"Saving {path.name}")
+
+    def export(self, path: Path) -> None:
+        session, run = self.state.session, self.state.run
+        assert session is not None and run is not None and run.id is not None
+        run_id = run.id
+
+        def work(job: Job) -> None:
+            from workbench.services.export import export
+
+            export(session, run_id, path)
+
+        self.state.jobs.start(work, lambda _: self.said.emit(f"Wrote {path}"), title=f"Exporting {path.name}")
+
+    def select_run(self, run_id: int) -> None:
+        session, state = self.state.session, self.state
+        state.jobs.drop("load run")
+        if session is not None and (state.run is None or state.run.id != run_id):
+            state.jobs.start(lambda _: session.load_run(run_id), state.set_run, key="load run")
+
+    def edit_run(self, run_id: int, **changes: str) -> None:
+        def change(session: "Session") -> None:
+            session.update_info(run_id, msgspec.structs.replace(session.info(run_id), **changes))
+
+        self._change_runs(change)
+
+    def delete_run(self, run_id: int) -> None:
+        self._change_runs(lambda session: session.delete_run(run_id))
+
+    def _change_runs(self, change: Callable[["Session"], None]) -> None:
+        session, state = self.state.session, self.state
+        assert session is not None
+
+        def work(job: Job) -> dict[int, RunInfo]:
+            change(session)
+            return session.runs()
+
+        def done(runs: dict[int, RunInfo]) -> None:
+            if state.session is not session:
+                return
+            state.set_runs(runs)
+            state.session_edited.emit()
+            if state.run is not None and state.run.id not in runs:
+                state.set_run(None)
+                if runs:
+                    self.select_run(max(runs))
+
+        state.jobs.start(work, done)
+
+
+def _import(paths: list[Path], session_path: Path, job: Job, number: int | None = None) -> Opened:
+    """`number` counts from 1 among the new runs."""
+    from workbench.services.importing import import_files
+
+    ids = import_files(paths, session_path, job)
+    opened = load(session_path, ids[number - 1 if number and number <= len(ids) else 0] if ids else None)
+    opened.files = paths
+    return opened
+
+
+def _names(paths: list[Path]) -> str:
+    return paths[0].name if len(paths) == 1 else f"{len(paths)} files"
