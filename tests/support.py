@@ -110,3 +110,28 @@ def make_run(name="train.py", kernel_name="triton_poi_fused_add_0"):
         memory=[MemorySummary(0, 3500, 5120)],
     )
     return Run(info, kernels, timeline, [make_history()])
+
+
+def replay(actions, sites=None):
+    """A history from ("alloc", key, size, site) and ("free", key), with a tick every 100 ns and no segments."""
+    rows = {}
+    for tick, (action, key, *rest) in enumerate(actions):
+        if action == "alloc":
+            rows[key] = [tick << 32, rest[0], tick, len(actions), rest[1]]
+        else:
+            rows[key][3] = tick
+    times = np.arange(len(actions)) * 100
+    sites = sites or [site_at(line) for line in (41, 42, 43)]
+    return MemoryHistory(0, len(actions), times, make_blocks(list(rows.values())), None, sites)
+
+
+def training_loop(steps, leaked_bytes=0):
+    """Line 41 holds activations until the step ends, and line 42 allocates a loss that is kept if it leaks."""
+    actions = []
+    for step in range(steps):
+        actions += [("alloc", (step, layer), 4 << 20, 0) for layer in range(4)]
+        actions.append(("alloc", (step, "loss"), leaked_bytes or 4, 1))
+        actions += [("free", (step, layer)) for layer in range(4)]
+        if not leaked_bytes:
+            actions.append(("free", (step, "loss")))
+    return replay(actions)

@@ -65,7 +65,7 @@ def segment_map(history: MemoryHistory, tick: int) -> SegmentMap | None:
         inside, segment, offset = _locate(blocks.address[alive], address, size)
     alive = alive[inside]
     used = sum_by(segment, blocks.size[alive], len(size))
-    ends = _round_up(offset + blocks.size[alive], _BLOCK_ROUNDING)
+    ends = offset + blocks.size[alive] + -blocks.size[alive] % _BLOCK_ROUNDING
     return SegmentMap(address, size, stream, used, _largest_gaps(size, segment, offset, ends), alive, segment, offset)
 
 
@@ -91,15 +91,10 @@ def _largest_gaps(
 ) -> NDArray[np.int64]:
     last_end = np.zeros(len(sizes), np.int64)
     np.maximum.at(last_end, segment, ends)
-    gaps = np.maximum(sizes - last_end, 0)
+    gaps: NDArray[np.int64] = np.maximum(sizes - last_end, 0)
     previous_end = np.where(np.diff(segment, prepend=-1) == 0, np.roll(ends, 1), 0)
     np.maximum.at(gaps, segment, starts - previous_end)
     return gaps
-
-
-def _round_up(values: NDArray[np.int64], unit: int) -> NDArray[np.int64]:
-    rounded: NDArray[np.int64] = values + -values % unit
-    return rounded
 
 
 class Cause(StrEnum):

@@ -21,8 +21,8 @@ class FlameNode:
     children: dict[object, "FlameNode"] = field(default_factory=dict)  # largest first
 
 
-def flame_tree(history: MemoryHistory, lines: SourceLines, tick: int, with_torch: bool = False) -> FlameNode:
-    """Without `with_torch`, only the user's frames are kept."""
+def flame_tree(history: MemoryHistory, lines: SourceLines, tick: int, all_frames: bool = False) -> FlameNode:
+    """Without `all_frames`, torch's frames are left out, and so are callers that only pass everything on."""
     blocks, sites = history.allocations, [*history.sites, Site()]
     alive = blocks.alive_at(tick)
     site_numbers = blocks.site[alive] % len(sites)
@@ -35,7 +35,7 @@ def flame_tree(history: MemoryHistory, lines: SourceLines, tick: int, with_torch
         frames = [
             frame
             for frame in reversed(site.frames)
-            if frame == charged or (is_python(frame) if with_torch else frame.is_users)
+            if frame == charged or (is_python(frame) if all_frames else frame.is_users)
         ]
         steps: list[Frame | str] = [*frames] if charged else [*frames, lines.labels[line]]
         steps += [name for name in (site.module, site.op) if name and name not in steps]
@@ -50,6 +50,19 @@ def flame_tree(history: MemoryHistory, lines: SourceLines, tick: int, with_torch
         for node in path:
             node.bytes += int(sizes[number])
             node.count += int(counts[number])
-    for node in nodes:
+    for node in reversed(nodes):  # callees first
+        if not all_frames:
+            node.children = {step: _past_plain_caller(child, node) for step, child in node.children.items()}
         node.children = dict(sorted(node.children.items(), key=lambda item: -item[1].bytes))
     return root
+
+
+def _past_plain_caller(node: FlameNode, parent: FlameNode) -> FlameNode:
+    if (
+        node.line is None
+        and len(node.children) == 1
+        and (only := next(iter(node.children.values()))).count == node.count
+    ):
+        only.parent = parent
+        return only
+    return node

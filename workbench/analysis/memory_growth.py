@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.memory import SourceLines, peak
+from workbench.analysis.memory import SourceLines, levels, peak
 from workbench.model.memory import MemoryHistory
 from workbench.model.source import Frame
 from workbench.model.timeline import Step
@@ -27,7 +27,7 @@ class Growth:
     first_bytes: int  # at the end of the first step, or without steps before the first event
     last_bytes: int
     per_step_bytes: float | None
-    steady: bool  # never fell, mostly rose, and was still rising at the end
+    steady: bool  # never fell, mostly rose, and was still rising at the end, as was the total
 
     @property
     def change_bytes(self) -> int:
@@ -46,9 +46,9 @@ def growth_by_line(history: MemoryHistory, lines: SourceLines, steps: list[Step]
     ticks = [tick_at(history, step.end_ns) for step in steps] if by_steps else [-1, history.ticks - 1]
     held = _bytes_at(history, lines, ticks)
     if by_steps:
-        steady = _rises_steadily(held)
+        steady = _rises_steadily(held, held.sum(axis=0))
     else:
-        steady = np.any([_rises_steadily(floors) for floors in _floors(history, lines)], axis=0)
+        steady = np.any([_rises_steadily(*floors) for floors in _floors(history, lines)], axis=0)
     first, last = held[:, 0].tolist(), held[:, -1].tolist()
     rows = [
         Growth(
@@ -72,11 +72,13 @@ def notable(history: MemoryHistory, growth: list[Growth]) -> list[Growth]:
     return [row for row in growth if row.steady and row.change_bytes >= least]
 
 
-def _rises_steadily(held: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _rises_steadily(held: NDArray[np.int64], total: NDArray[np.int64]) -> NDArray[np.bool_]:
     changes = np.diff(held, axis=1)
     if changes.shape[1] < 2:
         return np.zeros(len(held), np.bool_)
-    steady: NDArray[np.bool_] = (changes >= 0).all(axis=1) & ((changes > 0).mean(axis=1) >= 0.7) & (changes[:, -1] > 0)
+    rises = (changes >= 0).all(axis=1) & ((changes > 0).mean(axis=1) >= 0.7) & (changes[:, -1] > 0)
+    # Gradients that take the place of activations rise too, but the total does not rise with them.
+    steady: NDArray[np.bool_] = rises & (2 * (total[-1] - total[-2]) >= changes[:, -1])
     return steady
 
 
@@ -89,14 +91,15 @@ def _bytes_at(history: MemoryHistory, lines: SourceLines, ticks: list[int]) -> N
     return np.cumsum(changes[:, :-1], axis=1)
 
 
-def _floors(history: MemoryHistory, lines: SourceLines) -> list[NDArray[np.int64]]:
-    """For each count of windows, the least that each line holds in each window."""
+def _floors(history: MemoryHistory, lines: SourceLines) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """For each count of windows, the least that each line holds in each window, and the least of the total."""
     blocks = history.allocations
     line, tick = np.tile(lines.of_allocation, 2).astype(np.int64), np.concatenate([blocks.born, blocks.died])
     order = np.argsort(line * (history.ticks + 2) + tick, kind="stable")
     line, tick = line[order], tick[order]
     # Every line's changes add up to nothing, so one running sum serves them all.
     level = np.cumsum(np.concatenate([blocks.size, -blocks.size])[order])
+    total = levels(blocks, history.ticks)
     found = []
     for count in _WINDOW_COUNTS:
         edges = np.linspace(0, history.ticks, count + 1).astype(np.int64).tolist()
@@ -104,5 +107,5 @@ def _floors(history: MemoryHistory, lines: SourceLines) -> list[NDArray[np.int64
         for window, (start, end) in enumerate(pairwise(edges)):
             inside = (start < tick) & (tick < end)
             np.minimum.at(floors[:, window], line[inside], level[inside])
-        found.append(floors)
+        found.append((floors, np.minimum.reduceat(total, edges[:-1])))
     return found

@@ -49,10 +49,11 @@ def _growth_alert(growing: list[Growth]) -> Alert:
     worst = growing[0]
     text = f"It went from {format_bytes(worst.first_bytes)} to {format_bytes(worst.last_bytes)}"
     if worst.per_step_bytes is None:
-        text += " over the recording, and was still rising at the end."
+        text += " over the recording, still rising at the end."
     else:
         text += f", {format_bytes(worst.per_step_bytes)} a step."
     if len(growing) > 1:
         text += f" {len(growing) - 1} more {'line grows' if len(growing) == 2 else 'lines grow'} too."
-    text += " Look for tensors kept between iterations, such as a loss stored without .item() or .detach()."
+    text += " If that spans several iterations, look" if worst.per_step_bytes is None else " Look"
+    text += " for tensors kept between steps, such as a loss stored without .item()."
     return Alert(f"Memory from {worst.label} keeps growing", text, line=worst.line)

@@ -70,11 +70,18 @@ class Stack:
         place = int(np.searchsorted(np.cumsum(self._size[alive]), height_bytes, side="right"))
         return int(self.order[alive[place]]) if height_bytes >= 0 and place < len(alive) else None
 
+    def bottoms(self, allocation: int, ticks: Ints) -> Ints:
+        """The bytes below the allocation at each of the ticks, which are in order."""
+        below = slice(int(np.flatnonzero(self.order == allocation)[0]))
+        columns_before, changes = self._columns_before(ticks), np.zeros(len(ticks) + 1, np.int64)
+        np.add.at(changes, columns_before.take(self._born[below]), self._size[below])
+        np.subtract.at(changes, columns_before.take(self._died[below]), self._size[below])
+        return np.cumsum(changes[:-1])
+
     def runs(self, ticks: Ints, low: float, high: float, height: int) -> Runs:
         """`ticks` has a tick for each column, in order. A pixel shows what is at its centre."""
         width, bytes_per_px = len(ticks), (high - low) / height
-        spans = np.diff(ticks + 1, prepend=-1, append=len(self.requested))
-        columns_before = np.repeat(np.arange(width + 1, dtype=np.int16), spans)  # indexed by tick + 1
+        columns_before = self._columns_before(ticks)
         born, died = columns_before.take(self._born), columns_before.take(self._died)
         seen = np.flatnonzero(born < died)
         starts, ends = born[seen].astype(np.int64), died[seen].astype(np.int64)
@@ -100,6 +107,11 @@ class Stack:
         rows = np.clip(np.ceil((tops - low) / bytes_per_px - 0.5), 0, height).astype(np.int64)
         rows[line == EMPTY] = height
         return Runs(np.diff(column * height + rows, prepend=0), allocation, line)
+
+    def _columns_before(self, ticks: Ints) -> NDArray[np.int16]:
+        """For each tick + 1, how many columns show an earlier tick."""
+        spans = np.diff(ticks + 1, prepend=-1, append=len(self.requested))
+        return np.repeat(np.arange(len(ticks) + 1, dtype=np.int16), spans)
 
     def _is_thick(self, seen: Ints, columns: Ints, bytes_per_px: float) -> NDArray[np.bool_]:
         """Whole size classes are in or out. A tall zoom would otherwise ask for millions of runs off screen."""

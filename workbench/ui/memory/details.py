@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 from PySide6.QtCore import QUrl, Signal
@@ -10,14 +11,16 @@ from PySide6.QtWidgets import QTextBrowser
 from workbench.analysis.allocator import explain_failure
 from workbench.analysis.memory import NO_STACK, is_python
 from workbench.model.memory import OutOfMemory
-from workbench.model.source import Site
+from workbench.model.source import Frame, Site
 from workbench.model.units import UNKNOWN, format_bytes, format_time
+from workbench.reports.text import elide
 from workbench.ui.memory.focus import Focus
 from workbench.ui.memory.scene import Scene
 from workbench.ui.theme import theme
 from workbench.ui.widgets.text import one_line
 
-MOST_FRAMES = 100
+MOST_LINES = 200
+LONGEST_FILE_NAME = 36
 LONGEST_NAME = 120
 
 Fact = tuple[str, str]  # a label, and its value as HTML
@@ -48,17 +51,26 @@ def _site(scene: Scene, number: int) -> Site:
     return scene.history.sites[number] if number >= 0 else Site()
 
 
+def _frame_lines(frame: Frame) -> Iterator[str]:
+    line = _text(f"{elide(frame.label, LONGEST_FILE_NAME)} {frame.function}" if frame.line else frame.function)
+    yield line if frame.is_users else _muted(line)
+    if frame.is_users and frame.text:
+        yield _muted(f"&nbsp;&nbsp;&nbsp;<i>{_text(frame.text.strip())}</i>")
+
+
 def _stack(title: str, site: Site) -> str:
-    """Native frames are shown only where there are no others."""
+    """Between the user's frames, only the innermost of torch's is named. Native frames are a last resort."""
     frames = [frame for frame in site.frames if is_python(frame) or frame.is_users] or list(site.frames)
-    lines = []
-    for frame in frames[:MOST_FRAMES]:
-        line = _text(f"{frame.label}  {frame.function}" if frame.line else frame.function)
-        lines.append(line if frame.is_users else _muted(line))
-        if frame.is_users and frame.text:
-            lines.append(_muted(f"&nbsp;&nbsp;&nbsp;<i>{_text(frame.text.strip())}</i>"))
-    if len(frames) > MOST_FRAMES:
-        lines.append(_muted(f"and {len(frames) - MOST_FRAMES} more"))
+    has_users = any(frame.is_users for frame in frames)
+    lines: list[str] = []
+    for is_shown, group in groupby(frames, lambda frame: frame.is_users or not has_users):
+        run = list(group)
+        for frame in run if is_shown else run[:1]:
+            lines += _frame_lines(frame)
+        if not is_shown and len(run) > 1:
+            lines[-1] += _muted(f", and {len(run) - 1} more inside torch")
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [_muted("…")]
     return f"<p style='margin:0 0 8px 0'><b>{title}</b><br>{'<br>'.join(lines) or _muted(NO_STACK)}</p>"
 
 

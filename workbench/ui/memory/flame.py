@@ -101,7 +101,8 @@ class FlameGraph(Canvas):
         for text in (f"{one_line(node.label)}  {format_bytes(node.bytes)}", one_line(node.label)):
             if font.horizontalAdvance(text) <= room:
                 return text
-        return font.elidedText(short, Qt.TextElideMode.ElideMiddle, room) if room > 40 else ""
+        fits = font.horizontalAdvance(short) <= max(room, 0) or room > 70
+        return font.elidedText(short, Qt.TextElideMode.ElideMiddle, room + 1) if fits else ""
 
     def _zoom_to(self, node: FlameNode | None) -> None:
         self.zoomed = node
@@ -116,20 +117,20 @@ class FlamePane(Pane):
     def __init__(self, state: State, focus: Focus) -> None:
         super().__init__(state, focus)
         self.graph = FlameGraph(focus)
-        self.with_torch = QCheckBox("Frames inside torch")
-        self.with_torch.toggled.connect(self.invalidate)
+        self.all_frames = QCheckBox("All frames")
+        self.all_frames.toggled.connect(self.invalidate)
         scroller = QScrollArea(widgetResizable=True)
         scroller.setWidget(self.graph)
         hint = ElidedLabel("Callers are above. Click a frame to zoom in, and one above it to zoom out.", "muted")
-        stack_vertically(self, Bar(hint, self.with_torch), scroller)
+        stack_vertically(self, Bar(hint, self.all_frames), scroller)
 
     def show_moment(self, scene: Scene, tick: int) -> None:
-        with_torch = self.with_torch.isChecked()
+        all_frames = self.all_frames.isChecked()
 
         def deliver(root: FlameNode) -> None:
             if scene is self.focus.scene:
                 self.graph.set_tree(root)
 
         self.state.jobs.start(
-            lambda _: flame_tree(scene.history, scene.lines, tick, with_torch), deliver, key="memory flame graph"
+            lambda _: flame_tree(scene.history, scene.lines, tick, all_frames), deliver, key="memory flame graph"
         )

@@ -25,13 +25,18 @@ def _packed(channels: NDArray[np.float64]) -> Pixels:
     return packed
 
 
+def chosen_color() -> int:
+    """That of text, because the dark theme's accent is too close to one of the fills."""
+    return QColor(theme.colors.text).rgb()
+
+
 class Palette:
     """A fill and an edge for each source line. With a line chosen, the others fade."""
 
-    def __init__(self, focus: Focus, empty: str) -> None:
+    def __init__(self, focus: Focus) -> None:
         assert focus.scene is not None
         self._allocation = focus.allocation
-        fills, base = _channels([*focus.scene.fills, empty]), _channels([theme.colors.base])
+        fills, base = _channels([*focus.scene.fills, theme.colors.base]), _channels([theme.colors.base])
         strength = np.full((len(fills), 1), 1.0 if focus.line is None else _DIMMED)
         strength[[EMPTY, EMPTY if focus.line is None else focus.line]] = 1.0
         self._fills = _packed(base + (fills - base) * strength)
@@ -41,9 +46,9 @@ class Palette:
         """An allocation with room for it ends in a darker pixel, to set it off from the next."""
         fills = self._fills[line]
         if self._allocation is not None:
-            fills[allocation == self._allocation] = QColor(theme.colors.accent).rgb()
+            fills[allocation == self._allocation] = chosen_color()
         pixels = np.repeat(fills, lengths)
-        edged = np.flatnonzero((lengths >= 4) & (allocation != EMPTY))
+        edged = np.flatnonzero((lengths >= 3) & (allocation != EMPTY))
         pixels[np.cumsum(lengths)[edged] - 1] = self._edges[line[edged]]
         return pixels
 

@@ -10,14 +10,14 @@ from PySide6.QtGui import QColor, QFontMetrics, QImage, QPainter, QPen
 from workbench.model.units import format_bytes
 from workbench.ui.memory.axes import Axis, Span
 from workbench.ui.memory.focus import Focus
-from workbench.ui.memory.pixels import Palette, as_image
+from workbench.ui.memory.pixels import Palette, Pixels, as_image, chosen_color
 from workbench.ui.memory.scene import Scene
 from workbench.ui.theme import faded, theme
 from workbench.ui.widgets.text import one_line
 
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-_GRID_SPACING_PX = 44
+_GRID_SPACING_PX = 34
 _MARGIN = 12
 
 
@@ -31,7 +31,7 @@ class Plot:
         self.visible, self.heights = axis.visible(), heights
         self._row = font.height() + 6
         left, top = font.horizontalAdvance("1,000.0 MiB") + 10, self._row * (2 if scene.overview.steps else 1) + 2
-        self.area = QRect(left, top, max(1, size.width() - left - _MARGIN), max(1, size.height() - top - self._row))
+        self.area = QRect(left, top, max(1, size.width() - left - _MARGIN), max(1, size.height() - top - self._row - 4))
         self._pixels = QSize(round(self.area.width() * ratio), round(self.area.height() * ratio))
         self.ticks = scene.stack.fullest_ticks(*axis.column_ticks(self._pixels.width()))
 
@@ -66,8 +66,21 @@ class Plot:
     @cached_property
     def image(self) -> QImage:
         runs = self._scene.stack.runs(self.ticks, *self.heights, self._pixels.height())
-        pixels = Palette(self._focus, theme.colors.base).paint_runs(runs.lengths, runs.allocation, runs.line)
-        return as_image(pixels.reshape(len(self.ticks), -1).T[::-1])
+        pixels = Palette(self._focus).paint_runs(runs.lengths, runs.allocation, runs.line)
+        columns = pixels.reshape(len(self.ticks), -1)
+        if self._focus.allocation is not None:
+            self._mark_allocation(columns, self._focus.allocation)
+        return as_image(columns.T[::-1])
+
+    def _mark_allocation(self, columns: Pixels, allocation: int) -> None:
+        """With a few pixels, however small it is."""
+        blocks, (low, high), height = self._scene.history.allocations, self.heights, columns.shape[1]
+        alive = np.flatnonzero((blocks.born[allocation] <= self.ticks) & (self.ticks < blocks.died[allocation]))
+        middles = self._scene.stack.bottoms(allocation, self.ticks)[alive] + blocks.size[allocation] / 2
+        for offset in (-1, 0, 1):
+            rows = np.floor((middles - low) / (high - low) * height).astype(np.int64) + offset
+            shown = (rows >= 0) & (rows < height)
+            columns[alive[shown], rows[shown]] = chosen_color()
 
     def paint(self, painter: QPainter, with_reserved: bool) -> None:
         painter.drawImage(QRectF(self.area), self.image)
@@ -91,12 +104,12 @@ class Plot:
     def _paint_ruler(self, painter: QPainter) -> None:
         ruler, top = self._axis.ruler(self.area.width()), self.area.bottom() + 1
         painter.setPen(QColor(theme.colors.muted))
-        painter.drawText(QRect(0, top + 3, self.area.left() - 6, self._row - 3), _RIGHT, ruler.base)
+        painter.drawText(QRect(0, top + 6, self.area.left() - 6, self._row - 4), _RIGHT, ruler.base)
         for position, text in ruler.ticks:
             x = round(self.x_of(position))
-            painter.drawLine(x, top, x, top + 4)
+            painter.drawLine(x, top, x, top + 10)
             if x + self._font.horizontalAdvance(text) + 4 <= self.area.right() + _MARGIN:
-                painter.drawText(QRect(x + 4, top, 200, self._row), _LEFT, text)
+                painter.drawText(QRect(x + 4, top + 6, 200, self._row - 4), _LEFT, text)
 
     def _paint_steps(self, painter: QPainter) -> None:
         drawn_to = -math.inf
@@ -128,13 +141,11 @@ class Plot:
         painter.setPen(QColor(theme.colors.muted))
         painter.drawPolyline([QPointF(x, y) for index, y in enumerate(ys) for x in xs[index : index + 2]])
         painter.restore()
-        if self.area.top() <= ys[0] <= self.area.bottom():
-            above = ys[0] - self.area.top() >= self._row - 4
-            box = QRectF(xs[0] + 4, ys[0] - (self._row - 2 if above else 0), 0, self._row - 2)
-            box.setWidth(self._font.horizontalAdvance("reserved") + 6)
-            painter.fillRect(box.adjusted(0, 1, 0, -1), faded(theme.colors.base, 0.8))
-            painter.setPen(QColor(theme.colors.muted))
-            painter.drawText(box, Qt.AlignmentFlag.AlignCenter, "reserved")
+        key = QRect(0, self.area.top() - self._row - 4, self.area.left() - 6, self._row)
+        painter.setPen(QColor(theme.colors.muted))
+        painter.drawText(key, _RIGHT, "reserved")
+        right = key.right() - self._font.horizontalAdvance("reserved") - 3
+        painter.drawLine(right - 12, key.center().y() + 1, right, key.center().y() + 1)
 
     def _paint_marks(self, painter: QPainter) -> None:
         overview, colors = self._scene.overview, theme.colors

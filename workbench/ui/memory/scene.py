@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.memory import levels
+from workbench.analysis.memory import NO_STACK, levels
 from workbench.analysis.memory_overview import MemoryOverview
 from workbench.analysis.memory_stack import Stack
 from workbench.analysis.timeline import launch_time_ns
@@ -13,7 +13,8 @@ from workbench.model.timeline import EventKind
 from workbench.model.units import format_time
 from workbench.ui.theme import FILLS
 
-OTHER_FILL = "#b4bbc5"
+OTHER_FILL = "#c3c8d0"
+NO_STACK_FILL = "#8e98a6"
 
 
 class Scene:
@@ -25,8 +26,10 @@ class Scene:
         self.stack = Stack(history, self.lines)
         self.reserved = None if history.segments is None else levels(history.segments, history.ticks)
         self.fills = [OTHER_FILL] * (len(self.lines) + 1)  # the last is for a mix of minor lines
-        for line, fill in zip(self.stack.lines_by_weight.tolist(), FILLS, strict=False):
+        named = (line for line in self.stack.lines_by_weight.tolist() if self.lines.labels[line] != NO_STACK)
+        for line, fill in zip(named, FILLS, strict=False):
             self.fills[line] = fill
+        self.fills[self.lines.of_site[-1]] = NO_STACK_FILL
         self._kernel_events: NDArray[np.int64] = np.empty(0, np.int64)
         self._launch_ns = self._kernel_events
         if run.timeline is not None and history.time_ns is not None:

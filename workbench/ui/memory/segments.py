@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QPointF, QRect, Qt
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 
 from workbench.analysis.allocator import SegmentMap, segment_map
@@ -89,11 +89,14 @@ class SegmentPicture(Canvas):
             line = np.full(len(starts), EMPTY)
             line[allocation != EMPTY] = scene.lines.of_allocation[allocation[allocation != EMPTY]]
             lengths = np.diff(starts, append=rows * width)
-            pixels = Palette(self.focus, theme.colors.hover).paint_runs(lengths, allocation, line)
-            pixels[strip.segment == EMPTY] = QColor(theme.colors.base).rgb()
-            for row, values in enumerate(pixels.reshape(rows, 1, width)):
-                top = MARGIN + row * (ROW_HEIGHT + ROW_GAP)
-                painter.drawImage(QRect(MARGIN, top, width, ROW_HEIGHT), as_image(values))
+            fills = Palette(self.focus).paint_runs(lengths, allocation, line)
+            # Free memory is drawn hollow, which no line's colour can be mistaken for.
+            free = (strip.segment != EMPTY) & (strip.allocation == EMPTY)
+            outline = np.where(free, np.uint32(QColor(theme.colors.muted).rgb()), fills)
+            inside = np.where(np.roll(free, 1) & np.roll(free, -1), fills, outline)
+            picture = np.stack([outline, *[inside] * (ROW_HEIGHT - 2), outline])
+            for row, pixels in enumerate(np.split(picture, rows, axis=1)):
+                painter.drawImage(MARGIN, MARGIN + row * (ROW_HEIGHT + ROW_GAP), as_image(pixels))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._strip = None
@@ -144,7 +147,7 @@ class SegmentsPane(Pane):
         else:
             self.summary.setText(
                 f"Fragmentation {format_share(segments.fragmentation)}"
-                f" · {format_bytes(segments.unused_bytes)} free of {format_bytes(segments.reserved_bytes)}"
+                f" · {format_bytes(segments.unused_bytes)} free (hollow) of {format_bytes(segments.reserved_bytes)}"
                 f" · largest free block {format_bytes(segments.largest_free_bytes)} · {len(segments.size):,} segments"
             )
             self.picture.set_segments(segments)
