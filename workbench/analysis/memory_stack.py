@@ -55,6 +55,8 @@ class Stack:
         size_class = np.frexp(blocks.size)[1].astype(np.int8)  # the bit length
         self.order: Ints = np.lexsort((blocks.born, -size_class, band))
         self._band, self._size_class = band[self.order], size_class[self.order]
+        self._band_starts = np.searchsorted(self._band, np.arange(1, len(self._band_lines)))
+        self._class_starts = np.flatnonzero(np.diff(self._size_class, prepend=-1))
         self._size, self._line = blocks.size[self.order], lines.of_allocation[self.order]
         self._born, self._died = blocks.born[self.order] + 1, blocks.died[self.order] + 1
 
@@ -82,48 +84,53 @@ class Stack:
         """`ticks` has a tick for each column, in order. A pixel shows what is at its centre."""
         width, bytes_per_px = len(ticks), (high - low) / height
         columns_before = self._columns_before(ticks)
-        born, died = columns_before.take(self._born), columns_before.take(self._died)
-        seen = np.flatnonzero(born < died)
-        starts, ends = born[seen].astype(np.int64), died[seen].astype(np.int64)
-        thick = self._is_thick(seen, ends - starts, bytes_per_px)
-
-        thin_bytes = self._thin_bytes(seen[~thick], starts[~thick], ends[~thick], width)
+        starts, ends = columns_before.take(self._born), columns_before.take(self._died)
+        is_seen = starts < ends
+        is_thick = self._size_class >= self._thinnest_class(ends - starts, bytes_per_px)
+        thick = np.flatnonzero(is_seen & is_thick)
+        thin_bytes = self._thin_bytes(np.flatnonzero(is_seen & ~is_thick), starts, ends, width)
         thin_band, thin_column = np.nonzero(thin_bytes)
-        counts = (ends - starts)[thick]
-        item = np.repeat(seen[thick], counts)
-        item_column = np.arange(len(item)) - np.repeat(np.cumsum(counts) - ends[thick], counts)
 
-        # Three kinds of run: thick allocations, each band's thin ones, and each column's background.
-        column = np.concatenate([item_column, thin_column, np.arange(width)])
-        band = np.concatenate([self._band[item], thin_band.astype(np.uint8), np.full(width, MOST_BANDS, np.uint8)])
-        order = np.lexsort((band, column.astype(np.uint16)))
-        column = column[order]
-        size = np.concatenate([self._size[item], thin_bytes[thin_band, thin_column], np.zeros(width, np.int64)])
-        allocation = np.concatenate([self.order[item], np.full(len(thin_band) + width, EMPTY)])[order]
-        line = np.concatenate([self._line[item], self._band_lines[thin_band], np.full(width, EMPTY)])[order]
+        # The parts of the picture: thick allocations, each band's thin ones in a column, and the background.
+        fillers = len(thin_band) + width
+        size = np.concatenate([self._size[thick], thin_bytes[thin_band, thin_column], np.zeros(width, np.int64)])
+        allocation = np.concatenate([self.order[thick], np.full(fillers, EMPTY)])
+        line = np.concatenate([self._line[thick], self._band_lines[thin_band], np.full(width, EMPTY)])
+        band = np.concatenate([self._band[thick], thin_band, np.full(width, MOST_BANDS)])
+        first_column = np.concatenate([starts[thick], thin_column, np.arange(width)])
+        columns = np.concatenate([(ends - starts)[thick], np.ones(fillers, np.int64)])
 
-        totals = self.requested[ticks + 1]
-        tops = np.cumsum(size[order]) - (np.cumsum(totals) - totals)[column]
-        rows = np.clip(np.ceil((tops - low) / bytes_per_px - 0.5), 0, height).astype(np.int64)
-        rows[line == EMPTY] = height
-        return Runs(np.diff(column * height + rows, prepend=0), allocation, line)
+        # A run for each part in each of its columns. Narrow keys let numpy sort by radix.
+        parts = np.argsort(band.astype(np.uint8), kind="stable")
+        columns = columns[parts]
+        part = np.repeat(parts, columns)
+        column = np.arange(len(part)) - np.repeat(np.cumsum(columns) - columns - first_column[parts], columns)
+        part = part[np.argsort(column.astype(np.uint16), kind="stable")]
+        line = line[part]
+
+        # Giving the background a negative size brings the running sum back to 0 for the next column.
+        size[-width:] = -self.requested[ticks + 1]
+        rows = np.ceil((np.cumsum(size[part]) - low) / bytes_per_px - 0.5).clip(0, height).astype(np.int64)
+        lengths = np.diff(rows, prepend=0)
+        lengths[line == EMPTY] += height
+        return Runs(lengths, allocation[part], line)
 
     def _columns_before(self, ticks: Ints) -> NDArray[np.int16]:
         """For each tick + 1, how many columns show an earlier tick."""
         spans = np.diff(ticks + 1, prepend=-1, append=len(self.requested))
         return np.repeat(np.arange(len(ticks) + 1, dtype=np.int16), spans)
 
-    def _is_thick(self, seen: Ints, columns: Ints, bytes_per_px: float) -> NDArray[np.bool_]:
-        """Whole size classes are in or out. A tall zoom would otherwise ask for millions of runs off screen."""
-        classes = self._size_class[seen]
-        runs_from_class = np.cumsum(np.bincount(classes, columns, 65)[::-1])[::-1]
-        affordable = int(np.argmax(runs_from_class <= MOST_RUNS))
-        return classes >= max(affordable, int(THINNEST_PX * bytes_per_px).bit_length())
+    def _thinnest_class(self, columns: NDArray[np.int16], bytes_per_px: float) -> int:
+        """Of those drawn one by one. A tall zoom would otherwise ask for millions of runs off screen."""
+        runs = np.add.reduceat(columns, self._class_starts, dtype=np.int64)
+        runs_from_class = np.cumsum(np.bincount(self._size_class[self._class_starts], runs, 65)[::-1])[::-1]
+        return max(int(np.argmax(runs_from_class <= MOST_RUNS)), int(THINNEST_PX * bytes_per_px).bit_length())
 
-    def _thin_bytes(self, items: Ints, starts: Ints, ends: Ints, width: int) -> Ints:
+    def _thin_bytes(self, thin: Ints, starts: NDArray[np.int16], ends: NDArray[np.int16], width: int) -> Ints:
         """A row for each band, and a column for each column."""
-        changes = np.zeros(len(self._band_lines) * (width + 1), np.int64)
-        rows, sizes = self._band[items].astype(np.int64) * (width + 1), self._size[items]
-        np.add.at(changes, rows + starts, sizes)
-        np.subtract.at(changes, rows + ends, sizes)
-        return np.cumsum(changes.reshape(-1, width + 1)[:, :-1], axis=1)
+        changes = np.zeros((len(self._band_lines), width + 1), np.int64)
+        for row, items in zip(changes, np.split(thin, np.searchsorted(thin, self._band_starts)), strict=True):
+            sizes = self._size.take(items)
+            np.add.at(row, starts.take(items), sizes)
+            np.subtract.at(row, ends.take(items), sizes)
+        return np.cumsum(changes[:, :-1], axis=1)

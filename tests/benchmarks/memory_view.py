@@ -1,0 +1,106 @@
+"""Pans the memory chart over 500,000 allocations at 1600×900, beside a one-colour pyqtgraph.BarGraphItem.
+
+The history is synthetic: a training loop with 2,000 parameters, 1,000 activations a step from 200 lines, and a leak
+that keeps a tenth of all allocations. The baseline has less to do: its bars are placed once, and never restacked.
+It is timed bare, and with the outlines that would let one allocation be told from the next.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QApplication
+
+from workbench.model.memory import Blocks, MemoryHistory
+from workbench.model.run import Run, RunInfo
+from workbench.model.source import Frame, Site
+from workbench.ui.memory.axes import EventAxis
+from workbench.ui.memory.chart import Chart
+from workbench.ui.memory.focus import Focus
+from workbench.ui.memory.scene import Scene
+from workbench.ui.theme import theme
+
+WIDTH, HEIGHT = 1600, 900
+ZOOMS = (1, 10, 100, 1000, 10_000)
+PARAMETERS, ACTIVATIONS, LINES = 2000, 1000, 200
+
+
+def make_history(count):
+    random = np.random.default_rng(0)
+    step, layer = np.divmod(np.arange(count), ACTIVATIONS)
+    born, died = 2 * ACTIVATIONS * step + layer, 2 * ACTIVATIONS * (step + 1) - 1 - layer
+    ticks = int(died.max()) + 1
+    size = (2 ** random.uniform(9, 26, ACTIVATIONS)).astype(np.int64)[layer]
+    leaked = layer % 10 == 0
+    size[leaked], died[leaked] = 1 << 16, ticks
+    born[:PARAMETERS], died[:PARAMETERS], size[:PARAMETERS] = -1, ticks, 1 << 21
+    unused = np.zeros(count, np.uint64)
+    sites = [Site((Frame("model.py", line, "forward"),)) for line in range(LINES)]
+    blocks = Blocks(unused, size, born, died, unused, (layer % LINES).astype(np.int32))
+    return MemoryHistory(0, ticks, None, blocks, None, sites)
+
+
+def median_frame_ms(show_range, ticks, zoom, frames):
+    span, times = 0.95 * ticks / zoom, []
+    for frame in range(frames + 1):
+        start = (ticks - span) * 0.8 + span * 0.001 * frame
+        began = time.perf_counter()
+        show_range((start, start + span))
+        QApplication.processEvents()  # paints
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times[1:])
+
+
+def make_baseline(blocks, pen):
+    plot = pg.PlotWidget()
+    bottoms = np.cumsum(blocks.size) % (1 << 33)
+    plot.addItem(
+        pg.BarGraphItem(x0=blocks.born, x1=blocks.died, y0=bottoms, height=blocks.size, brush="b", pen=pg.mkPen(pen))
+    )
+    plot.setYRange(0, 1 << 33)
+    return plot
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--allocations", type=int, default=500_000)
+    history = make_history(parser.parse_args().allocations)
+    app = QApplication([])
+    theme.apply("light")
+
+    began = time.perf_counter()
+    scene = Scene(Run(RunInfo("benchmark", "snapshot"), memory=[history]), history)
+    prepare_s = time.perf_counter() - began
+    focus = Focus()
+    chart, axis = Chart(focus), EventAxis(history)
+    focus.set_scene(scene)
+    chart.set_axis(axis)
+    bare, outlined = make_baseline(history.allocations, None), make_baseline(history.allocations, "k")
+    contenders = {
+        "frame_ms": (chart, lambda span: (axis.show(span), chart.redraw()), 21),
+        "baseline_ms": (bare, lambda span: bare.setXRange(*span, 0), 5),
+        "outlined_baseline_ms": (outlined, lambda span: outlined.setXRange(*span, 0), 3),
+    }
+
+    print(f"{len(history.allocations):,} allocations, prepared in {prepare_s:.2f} s")
+    print(f"{'zoom':<22}" + "".join(f"{zoom:>8}×" for zoom in ZOOMS))
+    worst = {}
+    for name, (widget, show_range, frames) in contenders.items():
+        widget.resize(WIDTH, HEIGHT)
+        widget.show()
+        app.processEvents()
+        medians = [median_frame_ms(show_range, history.ticks, zoom, frames) for zoom in ZOOMS]
+        widget.hide()
+        print(f"{name:<22}" + "".join(f"{median:>9.1f}" for median in medians))
+        worst[name] = round(max(medians), 1)
+    print(json.dumps(worst))
+
+
+if __name__ == "__main__":
+    main()
