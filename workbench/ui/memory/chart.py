@@ -11,6 +11,7 @@ from workbench.ui.memory.axes import Axis, Span, within, zoomed
 from workbench.ui.memory.canvas import Canvas
 from workbench.ui.memory.details import allocation_summary
 from workbench.ui.memory.focus import Focus
+from workbench.ui.memory.pixels import keep_scratch_memory
 from workbench.ui.memory.plot import Plot
 from workbench.ui.theme import theme
 
@@ -52,6 +53,7 @@ class Chart(Canvas):
         self._plot: Plot | None = None
         self._drag: _Drag | None = None
         self._pointer: QPointF | None = None
+        keep_scratch_memory()
         self.setMouseTracking(True)
         self.setMinimumSize(320, 130)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
@@ -96,8 +98,10 @@ class Chart(Canvas):
 
     def describe(self, point: QPointF) -> str:
         plot, scene = self.plot(), self.focus.scene
-        if plot is None or scene is None or point.x() < plot.area.left():
+        if plot is None or scene is None:
             return ""
+        if point.x() < plot.area.left():
+            return "\n".join(f"{keys}: {effect}" for keys, effect in KEY_HELP.items())
         tick, allocation = plot.tick_at(point.x()), plot.allocation_at(point)
         moment = f"{format_bytes(scene.stack.requested[tick + 1])} in use, {scene.describe_tick(tick)}"
         return moment if allocation is None else f"{allocation_summary(scene, allocation)}\n{moment}"

@@ -25,6 +25,14 @@ def _packed(channels: NDArray[np.float64]) -> Pixels:
     return packed
 
 
+def keep_scratch_memory() -> None:
+    """Saves a third of a frame's time, which otherwise goes on page faults.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block freed so far.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 def chosen_color() -> int:
     """That of text, because the dark theme's accent is too close to one of the fills."""
     return QColor(theme.colors.text).rgb()
