@@ -3,8 +3,10 @@ import threading
 
 import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
-from PySide6.QtWidgets import QApplication, QToolTip
+from PySide6.QtWidgets import QApplication, QDialog, QMenu, QToolTip
 
+from tests.ui.driving import settle_window
+from workbench.store.session import Session
 from workbench.ui.state import State
 from workbench.ui.theme import theme
 
@@ -67,3 +69,40 @@ def show(qtbot):
         return widget
 
     return put_on_screen
+
+
+@pytest.fixture
+def new_window(qtbot, no_leaks):
+    """Makes main windows, which are closed at the end whatever they would ask."""
+    from workbench.ui.window import MainWindow
+
+    windows = []
+
+    def make(*files, size=(1280, 720)):
+        window = MainWindow()
+        windows.append(window)
+        window.resize(*size)
+        with qtbot.waitActive(window):
+            window.show()
+            window.activateWindow()
+        window.open_files(list(files))
+        settle_window(window)
+        return window
+
+    yield make
+    for window in windows:
+        window.release()
+        for widget in (*window.findChildren(QDialog), *window.findChildren(QMenu), window):
+            widget.hide()
+        window.deleteLater()
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes runs to a session, and gives its path."""
+
+    def write(*runs, name="test.kwb"):
+        Session.open_or_create(tmp_path / name).add_runs(runs)
+        return tmp_path / name
+
+    return write

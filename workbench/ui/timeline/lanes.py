@@ -1,7 +1,7 @@
 """What each pixel shows. No Qt.
 
-Events are split into lanes in which none overlaps another, so both their starts and their ends are sorted and two
-binary searches give a pixel's events. The longest of them is drawn, which keeps outliers visible at any zoom.
+Events are split into lanes in which none overlaps another, so both their starts and their ends are sorted and a
+binary search gives a pixel's events. The longest of them is drawn, which keeps outliers visible at any zoom.
 A frame costs O(pixels × log n) and one vectorised pass over the events in view.
 """
 
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 T = TypeVar("T", bound=np.generic)
 Times = NDArray[np.int64]
 Indices = NDArray[np.intp]
+
+BLOCK = 64
 
 
 class Pixels(NamedTuple):
@@ -43,6 +45,7 @@ class Lane:
 
     def __init__(self, events: NDArray[np.int32], starts: Times, ends: Times) -> None:
         self.events, self.starts, self.ends = events, starts, ends
+        self._block_ends = ends[BLOCK - 1 :: BLOCK].copy()
         durations = ends - starts
         self._busy = np.concatenate([[0], np.cumsum(durations)])
         # Positive floats order as their bits do, so the largest key holds the longest slice's place.
@@ -55,10 +58,28 @@ class Lane:
     def subset(self, keep: NDArray[np.bool_]) -> "Lane":
         return Lane(self.events[keep], self.starts[keep], self.ends[keep])
 
+    def _count_ended(self, times: Times) -> Indices:
+        """As ends.searchsorted(times, "right"), which in a long lane would wait for one cache miss after another.
+
+        Here it finds only the block, in an array small enough to stay cached. The last steps are taken for all
+        times together, so that their misses overlap.
+        """
+        if len(self) < BLOCK**2:
+            return self.ends.searchsorted(times, "right")
+        counts = self._block_ends.searchsorted(times, "right") * BLOCK
+        step = BLOCK
+        while step := step // 2:
+            counts += step * (self.ends.take(counts + (step - 1), mode="clip") <= times)
+        return np.minimum(counts, len(self))
+
     def rasterize(self, pixels: Pixels) -> tuple[Indices, NDArray[np.float64]]:
         """For each pixel: the place of its longest slice (-1 for none), and the share of it that slices cover."""
-        first = self.ends.searchsorted(pixels.low, "right")
-        last = self.starts.searchsorted(pixels.high, "left")
+        if np.array_equal(pixels.high[:-1], pixels.low[1:]):
+            ended = self._count_ended(np.append(pixels.low, pixels.high[-1]))
+            first, running = ended[:-1], ended[1:]
+        else:
+            first, running = self._count_ended(pixels.low), self._count_ended(pixels.high)
+        last = np.minimum(running + (self.starts.take(running, mode="clip") < pixels.high), len(self))
         filled = first < last
         if not filled.any():
             return np.full(len(first), -1), np.zeros(len(first))

@@ -81,16 +81,18 @@ class Layout:
         self.labels = [plain_label(name) for name in self.names]
         self.short_labels = distinct_labels(self.labels)
         # Without its number, a generated kernel keeps its colour when Inductor numbers it anew.
-        self._name_colors = np.array([fill_index(name.rstrip("0123456789")) for name in self.names], np.intp)
+        self._by_name = np.array([fill_index(name.rstrip("0123456789")) for name in self.names], np.uint8)[
+            timeline.name
+        ]
         categories = {category: _FIRST_CATEGORY + place for place, category in enumerate(CATEGORY_FILLS)}
-        self._kernel_colors = np.array([*(categories[kernel.category] for kernel in run.kernels), 0], np.intp)
+        self._by_category = timeline.kind + np.uint8(_FIRST_KIND)
+        self._by_category[calls] = np.array([categories[kernel.category] for kernel in run.kernels], np.uint8)[
+            timeline.kernel[calls]
+        ]
 
-    def colors(self, events: NDArray[np.int32], *, by_name: bool) -> Indices:
+    def colors(self, events: NDArray[np.int32], *, by_name: bool) -> NDArray[np.uint8]:
         """Indices into PALETTE."""
-        if by_name:
-            return self._name_colors[self.timeline.name[events]]
-        kernels = self.timeline.kernel[events]
-        return np.where(kernels >= 0, self._kernel_colors[kernels], self.timeline.kind[events] + _FIRST_KIND)
+        return (self._by_name if by_name else self._by_category).take(events)
 
     def locate(self, event: int) -> tuple[Row, int] | None:
         row = int(self.row_of[event])

@@ -23,7 +23,7 @@ _RGB = np.array([int(color[1:], 16) for color in PALETTE], np.uint32)
 
 def draw_strip(painter: QPainter, area: QRectF, rgb: NDArray[np.uint32] | int, opacity: NDArray[np.float64]) -> None:
     argb = (opacity * 255).astype(np.uint32) << 24 | rgb
-    data = argb.astype(np.uint32).tobytes()
+    data = argb.tobytes()
     painter.drawImage(area, QImage(data, len(argb), 1, QImage.Format.Format_ARGB32).copy())
 
 
@@ -63,8 +63,10 @@ class SlicePainter:
 
     def _shape(self, places: Indices, opacity: NDArray[np.float64]) -> tuple[Indices, Indices]:
         """Parts neighbours with a faint last pixel. Returns the first pixels and widths of slices worth a label."""
-        firsts = np.flatnonzero(np.diff(places, prepend=-2))
-        widths = np.diff(firsts, append=len(places))
+        changes = np.ones(len(places) + 1, bool)
+        np.not_equal(places[1:], places[:-1], out=changes[1:-1])
+        edges = changes.nonzero()[0]
+        firsts, widths = edges[:-1], edges[1:] - edges[:-1]
         ends = (firsts + widths)[widths > 3]
         opacity[ends[ends < len(places)] - 1] *= 0.3
         roomy = (widths >= NARROWEST_LABEL_PX * self.scene.pixel_ratio) & (places[firsts] >= 0)
@@ -98,6 +100,8 @@ class SlicePainter:
     def _paint_labels(
         self, painter: QPainter, area: QRectF, labels: list[str], firsts: Indices, widths: Indices
     ) -> None:
+        if not labels:
+            return
         ratio = self.scene.pixel_ratio
         lefts = (firsts / ratio + area.left() + 3).astype(int).tolist()
         rooms = np.minimum((widths / ratio - 5) // LABEL_STEP_PX * LABEL_STEP_PX, 900).astype(int).tolist()
