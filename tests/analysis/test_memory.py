@@ -11,6 +11,7 @@ from workbench.analysis.memory_overview import MemoryOverview
 from workbench.importers.snapshot import read_snapshot
 from workbench.model.job import Job
 from workbench.model.memory import MemoryHistory, MemorySummary, OutOfMemory
+from workbench.model.source import Frame, Site
 from workbench.model.timeline import Step
 
 MIB = 1 << 20
@@ -38,6 +39,12 @@ def test_holders_are_the_users_lines_and_files_of_one_name_stay_apart():
         ("model.py:41", 320, 2),
         (NO_STACK, 1, 1),
     ]
+
+
+@pytest.mark.parametrize("file", ["thread48.o", "libc.so.6", "clone.S", "engine.cpp", "??"])
+def test_native_frames_are_not_the_users(file):
+    site = Site((Frame("??", 0, "torch::autograd::Engine::evaluate_function"), Frame(file, 0, "start")))
+    assert SourceLines(replay([("alloc", 0, 8, 0)], [site])).holders_at(0)[0].label == "(backward pass)"
 
 
 def test_the_flame_graph_adds_up():

@@ -10,7 +10,7 @@ _FRAMEWORK_FILE = re.compile(
     r"|[/\\]lib[/\\]python3[.\d]*[/\\](?!site-packages|dist-packages)"  # the standard library
     r"|[/\\]_workbench_agent[/\\]"
     r"|[/\\]c[a-z2-7]{51}\.py$"  # a module that Inductor generated
-    r"|^<(?!ipython|stdin|string)|^\?\?|^$|\.(cpp|cc|cu|c|h|so)$"
+    r"|^<(?!ipython|stdin|string)|^\?\?|^$|\.(cpp|cc|cu|c|h|hpp|cuh|o|S|so(\.\d+)*)$"
 )
 
 
