@@ -9,8 +9,11 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import export, import_, show, window
-from workbench.model.errors import CancelledError, WorkbenchError
+from workbench.cli import demo, export, import_, profile, show, tune, window
+from workbench.cli.verbatim import VerbatimCommand
+from workbench.model.errors import CancelledError, SetupError, WorkbenchError
+
+_CLOSED_PIPE_STATUS = 141  # as shells report SIGPIPE
 
 app = typer.Typer(
     help="Profile a PyTorch script, see where time and memory go, and tune its kernels.\n\n"
@@ -21,8 +24,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command("demo")(demo.demo)
+app.command("profile", cls=VerbatimCommand)(profile.profile)
 app.command("import")(import_.import_)
 app.command("show")(show.show)
+app.command("tune")(tune.tune)
 app.command("export")(export.export)
 app.command("open")(window.open_window)
 
@@ -63,14 +69,26 @@ def run(arguments: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()
     except SystemExit as stop:
+        # Typer exits with 1 for these two, and 1 means a failed gate.
+        if isinstance(stop.__context__, BrokenPipeError):
+            return _CLOSED_PIPE_STATUS
+        if isinstance(stop.__context__, typer.Abort):
+            return CancelledError.exit_status
         return stop.code if isinstance(stop.code, int) else 0
     except KeyboardInterrupt:
         return CancelledError.exit_status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
     except WorkbenchError as error:
-        from workbench.cli.console import print_failure
-
-        print_failure(error)
-        return error.exit_status
+        return _fail(error)
+    except OSError as error:
+        sys.stdout = io.StringIO()  # if that was what failed, the flush at exit would fail again
+        if isinstance(error, BrokenPipeError):
+            return _CLOSED_PIPE_STATUS
+        return _fail(SetupError(f"The system refused an operation: {error}. Mend that, and retry."))
     return 0
+
+
+def _fail(error: WorkbenchError) -> int:
+    from workbench.cli.console import print_failure
+
+    print_failure(error)
+    return error.exit_status

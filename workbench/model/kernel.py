@@ -51,7 +51,7 @@ class Argument(msgspec.Struct, omit_defaults=True):
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     offset: int = 0  # in elements, from the start of the storage
-    role: str = "in"  # "in", "out" or "inout"
+    role: str = "in"  # "in", "out", "inout" or "scratch"
 
 
 class Storage(msgspec.Struct, omit_defaults=True):
@@ -115,6 +115,7 @@ class Kernel(msgspec.Struct, omit_defaults=True):
     code: str | None = None
     language: str | None = None  # of `code`: "python" or "cpp"
     replay: Replay | None = None
+    refusal: str | None = None  # why a captured kernel has no `replay`
 
     @property
     def source(self) -> Frame | None:

@@ -1,0 +1,1 @@
+"""Records an unmodified script from inside its own process."""

@@ -1,0 +1,152 @@
+"""Reads a module that Inductor generated, and builds a second version of its functions that reports each call.
+
+Swapping a function's code object switches between the two, so steps that are being timed run Inductor's code
+untouched. Both versions have the same line numbers.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from .codegen_facts import COMMENT
+
+RUN = "_workbench_run"  # called as RUN(call index, sizes, function, *args, **kwargs)
+ALLOCATE = "_workbench_allocate"  # called as ALLOCATE(line, function, *args)
+_EXTERN = re.compile(r"(extern_kernels|aten|torch\.ops|inductor_ops|_quantized)\.")
+_SIZE_SYMBOL = re.compile(r"\b(?:s|u|ps)\d+\b")
+
+
+@dataclass
+class Definition:
+    """A kernel, as `name = async_compile.<backend>(...)` defines it."""
+
+    backend: str
+    literals: list[Any]
+    statement: str
+
+
+@dataclass
+class Call:
+    target: str
+    line: int
+    facts: dict[str, Any]
+    symbols: list[str]  # the dynamic sizes that the facts mention
+
+
+@dataclass
+class Allocation:
+    buffer: str
+    call: Call | None = None  # the one that fills it
+
+
+@dataclass
+class GeneratedModule:
+    source: str
+    path: str
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    allocations: dict[int, Allocation] = field(default_factory=dict)  # by line
+    _tree: ast.Module = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._tree = ast.parse(self.source)
+        lines = self.source.split("\n")
+        for statement in self._tree.body:
+            self._read_definition(statement, lines)
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.FunctionDef):
+                self._rewrite(node, lines)
+
+    @property
+    def is_backward(self) -> bool:
+        return bool(re.search(r"# AOT ID: .*backward", self.source[:200]))
+
+    def code_pairs(self, module: ModuleType) -> list[tuple[FunctionType, CodeType, CodeType]]:
+        """Each function with its own code and the code that reports."""
+        reporting = {(code.co_name, code.co_firstlineno): code for code in _all_code(self._compile())}
+        owners = [module, *(value for value in vars(module).values() if isinstance(value, type))]
+        pairs = []
+        for function in (value for owner in owners for value in vars(owner).values()):
+            if isinstance(function, FunctionType) and function.__globals__ is vars(module):
+                own = function.__code__
+                pairs.append((function, own, reporting[own.co_name, own.co_firstlineno]))
+        return pairs
+
+    def _compile(self) -> CodeType:
+        return compile(ast.fix_missing_locations(self._tree), self.path, "exec", dont_inherit=True)
+
+    def _read_definition(self, statement: ast.stmt, lines: list[str]) -> None:
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
+            owner, _, backend = ast.unparse(statement.value.func).partition(".")
+            if owner == "async_compile":
+                literals = [_literal(argument) for argument in statement.value.args]
+                text = "\n".join(lines[statement.lineno - 1 : statement.end_lineno])
+                self.definitions[ast.unparse(statement.targets[0])] = Definition(backend, literals, text)
+
+    def _rewrite(self, function: ast.FunctionDef, lines: list[str]) -> None:
+        statements = [node for node in ast.walk(function) if isinstance(node, (ast.Assign, ast.Expr))]
+        bound = {argument.arg: 0 for argument in function.args.args}
+        for node in ast.walk(function):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                bound[node.id] = min(node.lineno, bound.get(node.id, node.lineno))
+        unfilled: dict[str, Allocation] = {}
+        previous_line = function.lineno
+        for statement in sorted(statements, key=lambda node: node.lineno):
+            value = statement.value
+            result = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else None
+            target = ast.unparse(value.func) if isinstance(value, ast.Call) else ""
+            used = [node.id for node in ast.walk(value) if isinstance(node, ast.Name)]
+            if isinstance(value, ast.Call) and target.startswith("empty_strided") and result:
+                self.allocations[statement.lineno] = unfilled[result] = Allocation(result)
+                if target == "empty_strided_cpu":
+                    _redirect(value, ALLOCATE, [ast.Constant(statement.lineno)])
+            elif isinstance(value, ast.Call) and self._is_kernel(target):
+                call = _read_call(target, statement.lineno, lines[previous_line : statement.lineno], bound)
+                previous_line = statement.lineno
+                for allocation in (unfilled.pop(name) for name in used if name in unfilled):
+                    allocation.call = allocation.call or call
+                self.allocations[statement.lineno] = Allocation(result or "scratch", call)
+                sizes = ast.Tuple([ast.Name(symbol, ast.Load()) for symbol in call.symbols], ast.Load())
+                _redirect(value, RUN, [ast.Constant(len(self.calls)), sizes])
+                self.calls.append(call)
+            elif result and (target == "reinterpret_tensor" or isinstance(value, ast.Name)):
+                for name in unfilled.keys() & used:
+                    unfilled[result] = unfilled[name]
+            elif result and target and any(name.startswith(("buf", "workspace")) for name in used) and self.calls:
+                # Such as the sum that finishes the reduction just launched.
+                self.allocations[statement.lineno] = Allocation(result, self.calls[-1])
+
+    def _is_kernel(self, target: str) -> bool:
+        return target.removesuffix(".run") in self.definitions or bool(_EXTERN.match(target))
+
+
+def _read_call(target: str, line: int, lines_above: list[str], bound: dict[str, int]) -> Call:
+    comments = [text.strip() for text in lines_above if text.lstrip().startswith(COMMENT)]
+    facts = json.loads(comments[-1].removeprefix(COMMENT)) if comments else {}
+    symbols = sorted(set(_SIZE_SYMBOL.findall(json.dumps(facts.get("traffic", [])))))
+    if any(bound.get(symbol, line) >= line for symbol in symbols):
+        facts.pop("traffic")
+        symbols = []
+    return Call(target.removesuffix(".run"), line, facts, symbols)
+
+
+def _redirect(call: ast.Call, through: str, leading: list[ast.expr]) -> None:
+    call.args = [*leading, call.func, *call.args]
+    call.func = ast.Name(through, ast.Load())
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return None
+
+
+def _all_code(code: CodeType) -> list[CodeType]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [code, *(found for constant in inner for found in _all_code(constant))]

@@ -1,0 +1,132 @@
+"""Marks the user's current line and module in the trace, which gives eager ops their source.
+
+The profiler's own stack option records every Python call and still names only each function's first line.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from . import marks
+from .patching import hide_from_dynamo
+
+# Past this many traced events, the script is doing Python work, not running a model: stop slowing it down.
+_EVENT_BUDGET = 400_000
+_GENERATED = re.compile(r"c[a-z2-7]{51}\.py$")
+
+
+class LineMarker:
+    def __init__(self) -> None:
+        self.lines: dict[tuple[CodeType, int], int] = {}
+        self.module_paths: dict[str, int] = {}
+        self._module_marks: dict[int, int] = {}
+        self._user_files: dict[str, bool] = {}
+        self._budget = 0
+        self._is_tracing = False
+        torch_folder = os.path.dirname(torch.__file__)
+        agent_folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+        triton_folder = os.path.join(os.path.dirname(torch_folder), "triton")
+        self._framework = tuple(folder + os.sep for folder in (torch_folder, triton_folder, agent_folder))
+        self._standard_library = sysconfig.get_path("stdlib")
+        for function in (self._on_call, self._on_line):
+            hide_from_dynamo(function, and_callees=True)
+
+    def start(self) -> None:
+        self._budget = _EVENT_BUDGET
+        self.resume()
+
+    def stop(self) -> None:
+        self._budget = 0
+        self.pause()
+
+    def resume(self) -> None:
+        # Before 3.11, tracing copies each frame's locals, which would keep tensors alive.
+        if self._budget <= 0 or sys.gettrace() is not None or sys.version_info[:2] < (3, 11):
+            return
+        frames = self._user_frames(sys._getframe())
+        for frame in frames:
+            frame.f_trace = self._on_line
+        if frames:
+            self._mark(frames[0])
+        self._is_tracing = True
+        sys.settrace(self._on_call)
+
+    def pause(self) -> None:
+        if self._is_tracing and sys.gettrace() == self._on_call:
+            self._is_tracing = False
+            sys.settrace(None)
+
+    def call_module(self, call: Callable[[], Any], module: Any, is_outermost: bool) -> Any:
+        if is_outermost and id(module) not in self._module_marks:
+            root = module._modules.get("_orig_mod", module)
+            for path, child in (("", module), *root.named_modules()):
+                index = self.module_paths.setdefault(path or type(root).__name__, len(self.module_paths))
+                self._module_marks[id(child)] = index
+        if id(module) not in self._module_marks:
+            return call()
+        with marks.span(marks.MODULE, self._module_marks[id(module)]):
+            return call()
+
+    def describe_lines(self) -> list[dict[str, Any]]:
+        return [describe_frame(code.co_filename, line, code.co_name) for code, line in self.lines]
+
+    def user_stack(self) -> list[dict[str, Any]]:
+        frames = self._user_frames(sys._getframe())
+        return [describe_frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in frames]
+
+    def _user_frames(self, frame: FrameType | None) -> list[FrameType]:
+        frames = []
+        while frame is not None:
+            if self._is_users(frame.f_code.co_filename):
+                frames.append(frame)
+            frame = frame.f_back
+        return frames
+
+    def _is_users(self, file: str) -> bool:
+        known = self._user_files.get(file)
+        if known is None:
+            is_standard = file.startswith(self._standard_library) and "-packages" not in file
+            is_framework = file.startswith((*self._framework, "<")) or bool(_GENERATED.search(file))
+            known = self._user_files[file] = not (is_standard or is_framework)
+        return known
+
+    def _on_call(self, frame: FrameType, event: str, value: Any) -> Any:
+        self._budget -= 1
+        if self._budget < 0:
+            self._give_up()
+            return None
+        return self._on_line if self._is_users(frame.f_code.co_filename) else None
+
+    def _on_line(self, frame: FrameType, event: str, value: Any) -> Any:
+        self._budget -= 2
+        if self._budget < 0:
+            self._give_up()
+        elif event == "line":
+            self._mark(frame)
+        elif event == "return":  # the rest of the caller's line runs with no event of its own
+            caller = frame.f_back
+            while caller is not None and not self._is_users(caller.f_code.co_filename):
+                caller = caller.f_back
+            if caller is not None:
+                self._mark(caller)
+        return self._on_line
+
+    def _give_up(self) -> None:
+        marks.point(marks.LINE, -1)
+        self.pause()
+
+    def _mark(self, frame: FrameType) -> None:
+        marks.point(marks.LINE, self.lines.setdefault((frame.f_code, frame.f_lineno or 0), len(self.lines)))
+
+
+def describe_frame(file: str, line: int, function: str) -> dict[str, Any]:
+    return {"file": file, "line": line, "function": function, "text": linecache.getline(file, line).strip()[:200]}

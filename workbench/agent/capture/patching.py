@@ -1,0 +1,79 @@
+"""Tools for hooking modules as the script imports them, without importing any early."""
+
+from __future__ import annotations
+
+import functools
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _ImportWatcher(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self._finding: set[str] = set()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self.waiting or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._finding.discard(name)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_then_tell(module: ModuleType) -> None:
+            execute(module)
+            for callback in self.waiting.pop(module.__name__, []):
+                callback(module)
+
+        setattr(spec.loader, "exec_module", execute_then_tell)  # noqa: B010
+        return spec
+
+
+_watcher = _ImportWatcher()
+
+
+def when_imported(name: str, callback: Callable[[Any], None], guard: AbstractContextManager[None]) -> None:
+    """Calls back before any other module can take names from this one."""
+
+    def guarded(module: ModuleType) -> None:
+        with guard:
+            callback(module)
+
+    if name in sys.modules:
+        guarded(sys.modules[name])
+        return
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+    _watcher.waiting.setdefault(name, []).append(guarded)
+
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Replaces a function or method with one that calls `around(original, *args, **kwargs)`."""
+    is_classmethod = isinstance(vars(owner).get(name), classmethod)
+    original = getattr(owner, name).__func__ if is_classmethod else getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    hide_from_dynamo(replacement)
+    hide_from_dynamo(around)
+    setattr(owner, name, classmethod(replacement) if is_classmethod else replacement)
+
+
+def hide_from_dynamo(function: Callable[..., Any], *, and_callees: bool = False) -> None:
+    """Otherwise torch.compile would compile the hook itself, and the script's graphs would change."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if and_callees else action.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)

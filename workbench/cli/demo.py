@@ -1,0 +1,32 @@
+"""`workbench demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    session_path: Annotated[
+        Path, typer.Option("-o", "--output", metavar="SESSION", help="The session to add to, made if it is new.")
+    ] = Path("demo.kwb"),
+    no_gui: Annotated[bool, typer.Option("--no-gui", help="Print the result and write a report.")] = False,
+) -> None:
+    """Profile and tune a bundled model on the best device present, then show it."""
+    from workbench.cli.console import console_job, printable
+    from workbench.cli.show import show
+    from workbench.cli.window import has_display, open_window
+    from workbench.services.demo import run_demo
+    from workbench.services.export import export
+    from workbench.store.session import Session
+
+    with console_job() as job:
+        run_id = run_demo(session_path, job)
+    if not no_gui and has_display():
+        open_window([session_path])
+        return
+    show(f"{session_path}:{run_id}")
+    report = session_path.with_name(session_path.name.removesuffix(".kwb") + ".html")
+    with Session.open(session_path) as session:
+        export(session, run_id, report)
+    print(printable(f"\nSession: {session_path}\nReport:  {report}"))

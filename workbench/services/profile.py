@@ -1,0 +1,97 @@
+"""Profiles an unmodified script, and adds what was recorded to a session."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.importers.capture import read_capture, read_description
+from workbench.importers.capture_description import Description
+from workbench.model.errors import InputError, ScriptError
+from workbench.model.job import Job
+from workbench.model.run import Command
+from workbench.services.launch import Launched, default_python, launch
+from workbench.services.roof import find_roof
+from workbench.services.trust import sign
+from workbench.store.session import Session
+from workbench.tuning.transport import describe_exit
+
+__all__ = ["ProfileOptions", "default_python", "profile"]
+
+
+@dataclass(frozen=True)
+class ProfileOptions:
+    steps: int = 5
+    keep_running: bool = False
+    step_name: str | None = None
+    warmup: int = 2
+    costly_tables: bool = False
+    cold_cache: bool = False
+    stdin: int | None = None  # a file descriptor for the script to read
+
+
+class ProfiledScriptError(ScriptError):
+    """The script failed. `run_ids` are the runs that were kept all the same."""
+
+    def __init__(self, message: str, details: str, run_ids: list[int]) -> None:
+        super().__init__(message, details)
+        self.run_ids = run_ids
+
+
+def profile(command: Command, session_path: Path, options: ProfileOptions, job: Job) -> list[int]:
+    if options.steps < 1 or options.warmup < 1:
+        raise InputError("The steps to record and to warm up must each be at least 1.")
+    settings = {"mode": "profile", **{name: value for name, value in vars(options).items() if name != "stdin"}}
+    with Session.open_or_create(session_path) as session, launch(command, settings, job, options.stdin) as launched:
+        recordings = _recordings(launched)
+        run_ids = [_store(session, launched, command, options, *recording, job) for recording in recordings]
+        if launched.status:
+            kept = f" What was recorded until then is in {session_path}." if run_ids else ""
+            message = f"The script {describe_exit(launched.status)}.{kept}"
+            raise ProfiledScriptError(message, launched.error_output, run_ids)
+        if not run_ids:
+            raise ScriptError(_why_nothing(launched, command))
+    return run_ids
+
+
+def _recordings(launched: Launched) -> list[tuple[Path, Description]]:
+    """Processes with steps or an error. Failing those, any that did some work: a launcher does none."""
+    found = [(folder, description) for folder in launched.processes if (description := read_description(folder))]
+    telling = [pair for pair in found if pair[1].steps or (pair[0] / "error.txt").exists()]
+    return sorted(telling or found, key=lambda pair: pair[1].rank or 0)
+
+
+def _store(
+    session: Session,
+    launched: Launched,
+    command: Command,
+    options: ProfileOptions,
+    folder: Path,
+    description: Description,
+    job: Job,
+) -> int:
+    run, tensors = read_capture(folder, description, job)
+    info = run.info
+    info.name, info.command = _name(command, description), command
+    info.warnings += launched.warnings[folder.name]
+    if options.step_name is not None and not info.steps:
+        info.warnings.append(f"No record_function named {options.step_name!r} was entered often enough to mark steps.")
+    if launched.status and info.error is None:
+        info.error = f"The command {describe_exit(launched.status)}.\n{launched.error_output}"
+    if run.kernels:
+        info.roof = find_roof(info, job)
+    info.signature = sign(info, run.kernels)
+    job.progress("Writing the session")
+    return session.add_run(run, tensors)
+
+
+def _name(command: Command, description: Description) -> str:
+    is_module = not command.is_launcher and command.argv[0] == "-m"
+    name = command.argv[1] if is_module else os.path.basename(description.argv[0]) or command.argv[0]
+    return name if description.rank is None else f"{name} (rank {description.rank})"
+
+
+def _why_nothing(launched: Launched, command: Command) -> str:
+    if warnings := [warning for each in launched.warnings.values() for warning in each]:
+        return f"Nothing was recorded. {' '.join(warnings)}"
+    hint = "A Python that is started with -I, -E or -S, or without PYTHONPATH, cannot be followed."
+    return f"Nothing was recorded: {command.argv[0]} ran no torch operation. {hint}"

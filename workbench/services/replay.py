@@ -1,0 +1,88 @@
+"""What every command that runs a session's kernels starts with: the run, the chosen kernels and a matching pool."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from workbench.model.errors import InputError, SetupError
+from workbench.model.job import Job
+from workbench.model.kernel import Kernel
+from workbench.model.run import Device, RunInfo
+from workbench.services.launch import default_python
+from workbench.services.sessions import pick_run
+from workbench.services.trust import require_trust
+from workbench.store.session import Session
+from workbench.tuning.pool import Pool, PoolOptions
+from workbench.tuning.replayer import DEFAULT_TIMEOUT_S, Replayer
+from workbench.tuning.transport import LocalTransport
+
+T = TypeVar("T")
+
+
+@dataclass
+class CapturedRun:
+    session: Session
+    id: int
+    info: RunInfo
+    kernels: list[Kernel]
+    device: Device
+
+    @classmethod
+    def load(cls, session: Session, run_id: int | None, trust: bool) -> "CapturedRun":
+        run_id = pick_run(session, run_id)
+        info, kernels = session.info(run_id), session.kernels(run_id)
+        if info.origin != "captured" or info.device is None:
+            raise InputError(
+                f"Run {run_id} was imported from a {info.origin}, which holds no kernel arguments and no command. "
+                "Record the script with `workbench profile`."
+            )
+        require_trust(info, kernels, trust)
+        return cls(session, run_id, info, kernels, info.device)
+
+    def matching(self, pattern: str | None) -> list[int]:
+        """Costliest first."""
+        try:
+            rule = re.compile(pattern or "")
+        except re.error as error:
+            raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
+        found = [
+            index
+            for index, kernel in enumerate(self.kernels)
+            if rule.search(kernel.name) or rule.search(kernel.short_name)
+        ]
+        if pattern and not found:
+            raise InputError(f"No kernel of run {self.id} matches {pattern!r}. `workbench show` lists them.")
+        return found
+
+    def python(self, chosen: str | None) -> str:
+        recorded = self.info.command.python if self.info.command else None
+        return chosen or (recorded if recorded and os.path.exists(recorded) else default_python())
+
+    def replayer(self, pool: Pool, index: int, timeout_s: float = DEFAULT_TIMEOUT_S) -> Replayer:
+        return Replayer(pool, self.kernels[index], index, self.session.tensor, timeout_s)
+
+    def in_pool(
+        self,
+        work: Callable[[Pool], Awaitable[T]],
+        job: Job,
+        python: str | None = None,
+        compilers: int | None = None,
+    ) -> T:
+        async def checked(pool: Pool) -> T:
+            self._require_same_setup(pool)
+            return await work(pool)
+
+        options = PoolOptions(self.device.type, self.info.settings, compilers)
+        return Pool(LocalTransport(self.python(python)), options, job).run(checked)
+
+    def _require_same_setup(self, pool: Pool) -> None:
+        """Generated code is made for one device and one torch, and times from two cannot be set side by side."""
+        theirs = (self.device.name, self.info.versions.get("torch"))
+        ours = (pool.device.name, pool.versions.get("torch"))
+        if ours != theirs:
+            raise SetupError(
+                "The run was recorded on {} with torch {}, but here is {} with torch {}. ".format(*theirs, *ours)
+                + "Profile the script again here, or choose another interpreter with --python."
+            )

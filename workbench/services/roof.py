@@ -1,0 +1,50 @@
+"""The device's own peak bandwidth and FLOP rates, measured once and then remembered."""
+
+import hashlib
+
+import msgspec
+
+from workbench.model.errors import SetupError
+from workbench.model.job import Job, Notice
+from workbench.model.run import Roof, RunInfo
+from workbench.services.folders import cache_folder
+from workbench.store.files import replacing
+from workbench.tuning.pool import Pool, PoolOptions
+from workbench.tuning.transport import LocalTransport
+from workbench.tuning.worker import Reply, Request
+
+_TIMEOUT_S = 120.0
+
+
+def find_roof(info: RunInfo, job: Job) -> Roof | None:
+    """None, with a notice, where it cannot be measured."""
+    device = info.device
+    if device is None or info.command is None:
+        return None
+    settings = {"threads": info.settings.get("threads", "1")} if device.type == "cpu" else {}
+    identity = repr((device.name, device.processors, device.total_bytes, info.versions.get("torch"), settings))
+    path = cache_folder() / f"roof-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Roof)
+    except (OSError, msgspec.DecodeError):
+        pass
+
+    async def measure(pool: Pool) -> Reply:
+        if pool.device.name != device.name:
+            raise SetupError(f"the script chose {device.name}, but the first visible device is {pool.device.name}")
+        job.progress(f"Measuring the peak rates of {device.name}")
+        return await pool.measure(Request({"type": "roof"}, "peak rates", _TIMEOUT_S))
+
+    try:
+        reply = Pool(LocalTransport(info.command.python), PoolOptions(device.type, settings, compilers=0), job).run(
+            measure
+        )
+        if not reply.is_ok:
+            raise SetupError(reply.message)
+    except SetupError as error:
+        job.emit(Notice(f"The device's peak rates could not be measured, so no roof is shown: {error}"))
+        return None
+    roof = msgspec.convert(reply.fields["roof"], Roof)
+    with replacing(path) as draft:
+        draft.write_bytes(msgspec.json.encode(roof))
+    return roof

@@ -1,0 +1,64 @@
+"""Keeps each trial as it finishes: in the session, and in the cache that sessions share."""
+
+import hashlib
+from collections import defaultdict
+
+import msgspec
+
+from workbench.model.job import Job
+from workbench.model.tuning import Trial, TrialFinished, TrialStatus
+from workbench.services.folders import cache_folder
+from workbench.services.replay import CapturedRun
+from workbench.store.trial_cache import TrialCache
+from workbench.tuning.space import config_key
+
+# These may be the machine's fault, not the config's, so another session tries again.
+_PASSING_TROUBLE = (TrialStatus.TIMEOUT, TrialStatus.OUT_OF_MEMORY, TrialStatus.CRASH, TrialStatus.ERROR)
+
+
+class SessionTrialBook:
+    def __init__(self, run: CapturedRun, job: Job, use_cache: bool) -> None:
+        self.new = 0
+        self.reused = 0
+        self._run = run
+        self._job = job
+        self._cache = TrialCache(cache_folder() / "trials-1.sqlite") if use_cache else None
+        self._in_session: dict[int, list[Trial]] = defaultdict(list)
+        for trial in run.session.trials(run.id):
+            self._in_session[trial.kernel].append(trial)
+
+    def earlier(self, kernel: int) -> list[Trial]:
+        trials = list(self._in_session[kernel])
+        known = {config_key(trial.config) for trial in trials}
+        for cached in self._cache.find(self._subject(kernel)) if self._cache else []:
+            if config_key(cached.config) not in known:
+                trials.append(msgspec.structs.replace(cached, kernel=kernel, reused=True))
+                self._keep(trials[-1])
+        self.reused += len(trials)
+        return trials
+
+    def record(self, trial: Trial) -> None:
+        self.new += 1
+        self._keep(trial)
+        if self._cache is not None and trial.status not in _PASSING_TROUBLE:
+            self._cache.add(self._subject(trial.kernel), trial)
+
+    def _keep(self, trial: Trial) -> None:
+        self._run.session.add_trial(self._run.id, trial)
+        self._job.emit(TrialFinished(trial))
+
+    def _subject(self, index: int) -> str:
+        """The kernel, its arguments and how often each set is used, the device and the versions. Not the values."""
+        kernel, info = self._run.kernels[index], self._run.info
+        assert kernel.replay is not None
+        calls = sum(case.calls for case in kernel.replay.cases)
+        cases = [
+            (
+                case.calls / calls,
+                [(item.storage, item.dtype, item.shape, item.strides, item.offset) for item in case.arguments],
+                [item.value for item in case.arguments if "seed" not in item.name],
+            )
+            for case in kernel.replay.cases
+        ]
+        parts = (kernel.replay.key, cases, self._run.device.name, info.versions, info.settings)
+        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

@@ -1,0 +1,53 @@
+"""Tells runs that this user captured from those made elsewhere, whose code must not run unasked.
+
+A run is signed with a key that never leaves this machine, over everything that a later command would execute.
+"""
+
+import hashlib
+import hmac
+import json
+import os
+import secrets
+from collections.abc import Sequence
+
+import msgspec
+
+from workbench.model.errors import UntrustedError
+from workbench.model.kernel import Kernel
+from workbench.model.run import RunInfo
+from workbench.services.folders import data_folder
+
+
+def sign(info: RunInfo, kernels: Sequence[Kernel]) -> str:
+    graphs = [graph.code for graph in info.compiler.graphs] if info.compiler else []
+    executable = (
+        info.command,
+        graphs,
+        [(kernel.name, kernel.code, kernel.config, kernel.replay) for kernel in kernels],
+    )
+    text = json.dumps(msgspec.to_builtins(executable))
+    return hmac.new(_key(), text.encode(), hashlib.sha256).hexdigest()
+
+
+def require_trust(info: RunInfo, kernels: Sequence[Kernel], is_trusted: bool) -> None:
+    if not is_trusted and not hmac.compare_digest(info.signature or "", sign(info, kernels)):
+        raise UntrustedError(
+            f"The run {info.name!r} was captured by another user or on another machine, and this would run the code "
+            "that it holds. If you trust where it came from, add --trust."
+        )
+
+
+def _key() -> bytes:
+    path = data_folder() / "signing-key"
+    if not path.exists():
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.touch(mode=0o600)
+        draft.write_bytes(secrets.token_bytes(32))
+        try:
+            os.link(draft, path)  # unlike a rename, it cannot replace a key that another process has just made
+        except FileExistsError:
+            pass
+        except OSError:  # a file system with no links
+            draft.replace(path)
+        draft.unlink(missing_ok=True)
+    return path.read_bytes()

@@ -1,0 +1,140 @@
+"""Tunes the kernels of a captured run."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.model.errors import InputError
+from workbench.model.job import Job, Progress
+from workbench.model.kernel import Kernel
+from workbench.model.tuning import KernelFinished, Outcome, Verdict
+from workbench.services.replay import CapturedRun
+from workbench.services.trial_book import SessionTrialBook
+from workbench.store import files
+from workbench.store.session import Session
+from workbench.tuning.plan import Experience, allowance, recoverable_ns
+from workbench.tuning.pool import Pool
+from workbench.tuning.replayer import DEFAULT_TIMEOUT_S
+from workbench.tuning.search import BATCH, KernelSearch, SearchRules
+from workbench.tuning.space import NotTunableError, Space, build_space
+from workbench.tuning.strategies import DEFAULT_STRATEGY, strategy_named
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    kernel_pattern: str | None = None
+    budget_s: float | None = None  # no trial starts after it; finals that are due are still held
+    strategy: str = DEFAULT_STRATEGY
+    bitwise: bool = False
+    space: dict[str, list[int]] | None = None
+    trust: bool = False
+    trials: int | None = None  # for each kernel, in place of its share
+    python: str | None = None
+    compilers: int | None = None
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    use_cache: bool = True
+
+
+@dataclass
+class TuneSummary:
+    run_id: int
+    steps: int
+    step_time_ns: float | None
+    trials: int = 0  # run now
+    reused_trials: int = 0  # from an earlier tuning of this session, or from the shared cache
+    kernels: list[tuple[Kernel, Outcome]] = field(default_factory=list)  # costliest first
+
+    @property
+    def saving_ns(self) -> float:
+        """For each step, or for the whole recording if it has none: the kernels' time there, scaled by their gains."""
+        saved = sum(
+            kernel.total_ns * (1 - outcome.after_ns / outcome.before_ns)
+            for kernel, outcome in self.kernels
+            if outcome.before_ns and outcome.after_ns
+        )
+        return saved / max(self.steps, 1)
+
+
+def tune(session_path: Path, run_id: int | None, options: TuneOptions, job: Job) -> TuneSummary:
+    started = time.monotonic()
+    strategy_named(options.strategy)
+    if options.budget_s is not None and not options.budget_s > 0:
+        raise InputError("The budget must be a positive number of seconds.")
+    with Session.open(session_path) as session:
+        run = CapturedRun.load(session, run_id, options.trust)
+        files.check_destination(session.path)
+        tuning = _Tuning(run, options, job, started)
+        if tuning.spaces:
+            run.in_pool(tuning.run, job, options.python, options.compilers)
+        outcomes = [(run.kernels[index], tuning.outcomes[index]) for index in sorted(tuning.outcomes)]
+        book = tuning.book
+        return TuneSummary(run.id, len(run.info.steps), run.info.step_time_ns, book.new, book.reused, outcomes)
+
+
+class _Tuning:
+    def __init__(self, run: CapturedRun, options: TuneOptions, job: Job, started: float) -> None:
+        self.book = SessionTrialBook(run, job, options.use_cache)
+        self.outcomes: dict[int, Outcome] = {}
+        self.spaces: dict[int, Space] = {}
+        self._run = run
+        self._options = options
+        self._job = job
+        self._started = started
+        self._settled = {outcome.kernel: outcome for outcome in run.session.outcomes(run.id)}
+        chosen = run.matching(options.kernel_pattern)
+        knobs = {knob for index in chosen for knob in run.kernels[index].config or {}}
+        if unknown := set(options.space or {}) - knobs - {"waves_per_eu", "kpack", "matrix_instr_nonkdim"}:
+            raise InputError(f"No chosen kernel has the knob {min(unknown)}. Theirs are: {', '.join(sorted(knobs))}.")
+        for index in chosen:
+            kernel = run.kernels[index]
+            try:
+                self.spaces[index] = build_space(kernel, run.device, options.space)
+            except NotTunableError as reason:
+                if kernel.code is not None or options.kernel_pattern:  # a library's kernels go without saying
+                    self._finish(Outcome(index, Verdict.NOT_TUNED, kernel.config, reason=f"Not tuned: {reason}."))
+        self._recoverable = {
+            index: recoverable_ns(run.kernels[index], run.info.roof, run.device.type) for index in self.spaces
+        }
+
+    async def run(self, pool: Pool) -> None:
+        if self._run.device.type == "cpu":
+            self._started = time.monotonic()  # loading torch on few cores could use up a short budget by itself
+        rules = SearchRules(self._options.strategy, self._options.bitwise, self._has_time, Experience(), self.book)
+        # Enough kernels at once that every core compiles while others' batches are measured, and no more, so that
+        # later kernels can learn from earlier ones.
+        turns = asyncio.Semaphore(math.ceil(3 * len(pool.compilers) / BATCH))
+
+        async def tune_in_turn(index: int) -> None:
+            async with turns:
+                await self._tune_kernel(pool, rules, index)
+
+        self._report_progress()
+        await asyncio.gather(*map(tune_in_turn, sorted(self.spaces, key=lambda index: -self._recoverable[index])))
+
+    async def _tune_kernel(self, pool: Pool, rules: SearchRules, index: int) -> None:
+        space, options = self.spaces[index], self._options
+        share = self._recoverable[index] / max(sum(self._recoverable.values()), 1)
+        trials = options.trials or allowance(share, space, self._run.device.type)
+        outcome = self._settled.get(index)
+        if self._has_time():
+            outcome = await KernelSearch(self._run.replayer(pool, index, options.timeout_s), space, trials, rules).run(
+                outcome
+            )
+        reason = "Not tuned: the time ran out before its turn."
+        self._finish(outcome or Outcome(index, Verdict.NOT_TUNED, space.original, reason=reason))
+        self._report_progress()
+
+    def _finish(self, outcome: Outcome) -> None:
+        self.outcomes[outcome.kernel] = outcome
+        if outcome != self._settled.get(outcome.kernel):
+            self._run.session.set_outcome(self._run.id, outcome)
+        self._job.emit(KernelFinished(outcome))
+
+    def _has_time(self) -> bool:
+        return self._options.budget_s is None or time.monotonic() - self._started < self._options.budget_s
+
+    def _report_progress(self) -> None:
+        done = sum(index in self.outcomes for index in self.spaces)
+        self._job.emit(Progress(f"Tuning: {done} of {len(self.spaces)} kernels done", done / len(self.spaces)))

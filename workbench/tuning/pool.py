@@ -1,0 +1,212 @@
+"""The pool: many workers that compile, and one for each device that measures. It knows nothing of Qt.
+
+Coroutines ask for work and wait their turn, first come, first served. A worker that crashed or hung is replaced
+when it is next needed.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from workbench.model.errors import CancelledError
+from workbench.model.job import Job
+from workbench.model.run import Device
+from workbench.model.tuning import QueueChanged, WorkerChanged
+from workbench.tuning.transport import Transport
+from workbench.tuning.worker import Reply, Request, Worker
+
+T = TypeVar("T")
+
+_POLL_S = 0.05
+_MOST_COMPILERS = 24
+
+
+@dataclass(frozen=True)
+class PoolOptions:
+    device_type: str
+    settings: dict[str, str] = field(default_factory=dict)  # the run's, so that kernels are replayed as they ran
+    compilers: int | None = None  # by default, one for each core that measuring leaves free
+    idle_s: float = 60.0
+    cache_folder: str = "."  # under the workbench's own cache
+
+
+class Pool:
+    def __init__(self, transport: Transport, options: PoolOptions, job: Job) -> None:
+        self.measurers: list[Worker] = []
+        self.compilers: list[Worker] = []
+        self._transport = transport
+        self._options = options
+        self._job = job
+        self._threads = ThreadPoolExecutor(max_workers=2 * _MOST_COMPILERS + 16, thread_name_prefix="worker")
+        self._free_compilers: asyncio.Queue[Worker] = asyncio.Queue()
+        self._measuring: dict[str, asyncio.Lock] = {}
+        self._idle_since: dict[Worker, float] = {}
+        self._starting: list[asyncio.Task[None]] = []
+        self._waiting = {"compile": 0, "measure": 0}
+        self._cpu = _CpuTurns(is_shared=options.device_type == "cpu")
+
+    @property
+    def device(self) -> Device:
+        return msgspec.convert(self.measurers[0].description["device"], Device)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return dict(self.measurers[0].description["versions"])
+
+    def run(self, work: Callable[["Pool"], Awaitable[T]]) -> T:
+        """Starts the workers, does the work, and leaves no process behind, however it ends."""
+        try:
+            return asyncio.run(self._supervise(work))
+        finally:
+            for worker in (*self.measurers, *self.compilers):
+                worker.stop(for_good=True)
+                self._job.emit(WorkerChanged(worker.name, "stopped"))
+            self._threads.shutdown()
+
+    async def compile(self, request: Request, is_wanted: Callable[[], bool] = lambda: True) -> Reply | None:
+        """None if, by the time its turn came, the request was no longer wanted."""
+        with self._queued("compile"):
+            worker = await self._free_compilers.get()
+        try:
+            await self._while_paused()
+            async with self._cpu.shared():
+                return await self._call(worker, request, "compiling") if is_wanted() else None
+        finally:
+            self._free_compilers.put_nowait(worker)
+
+    async def measure(self, request: Request, affinity: int = 0) -> Reply:
+        """Requests of one affinity go to one device: no two cards are quite alike."""
+        worker = self.measurers[affinity % len(self.measurers)]
+        with self._queued("measure"):
+            await self._measuring[worker.name].acquire()
+        try:
+            await self._while_paused()
+            async with self._cpu.alone():
+                return await self._call(worker, request, "measuring")
+        finally:
+            self._measuring[worker.name].release()
+
+    async def _supervise(self, work: Callable[["Pool"], Awaitable[T]]) -> T:
+        async def start_then_work() -> T:
+            await self._start()
+            return await work(self)
+
+        task = asyncio.ensure_future(start_then_work())
+        while not task.done():
+            await asyncio.wait([task], timeout=_POLL_S)
+            if self._job.cancelled and not task.done():
+                task.cancel()
+                raise CancelledError
+            self._stop_idle_workers()
+        return task.result()
+
+    async def _start(self) -> None:
+        """A warm start: compile workers load torch while the first measuring worker does."""
+        self._job.progress("Starting workers")
+        first = self._add_measurer(0)
+        wanted = self._options.compilers
+        if wanted is None:
+            wanted = min(_MOST_COMPILERS, max(1, self._transport.cores - (self._options.device_type != "cpu")))
+        self.compilers += [self._worker(f"compile {number}", "compile", 0) for number in range(wanted)]
+        self._starting = [asyncio.ensure_future(self._start_compiler(worker)) for worker in self.compilers]
+        await self._ensure_running(first)
+        for slot, name in enumerate(first.description["gpus"]):
+            if slot and name == self.device.name:
+                self._add_measurer(slot)
+
+    async def _start_compiler(self, worker: Worker) -> None:
+        # If it cannot start, the first request tries again, and reports why.
+        with contextlib.suppress(Exception):
+            async with self._cpu.shared():
+                await self._ensure_running(worker)
+        self._free_compilers.put_nowait(worker)
+
+    def _add_measurer(self, slot: int) -> Worker:
+        worker = self._worker(f"measure {slot}", "measure", slot)
+        self.measurers.append(worker)
+        self._measuring[worker.name] = asyncio.Lock()
+        return worker
+
+    def _worker(self, name: str, role: str, slot: int) -> Worker:
+        options = self._options
+        setup = {"device_type": options.device_type, "settings": options.settings, "cache_folder": options.cache_folder}
+        return Worker(name, self._transport, {"role": role, "slot": slot, **setup})
+
+    async def _ensure_running(self, worker: Worker) -> None:
+        if worker.has_died_idle():
+            worker.has_failed = True
+            worker.stop()
+        if not worker.is_running:
+            self._job.emit(WorkerChanged(worker.name, "restarting" if worker.has_failed else "starting"))
+            await asyncio.get_running_loop().run_in_executor(self._threads, worker.start)
+            self._job.emit(WorkerChanged(worker.name, "idle"))
+            self._idle_since[worker] = time.monotonic()
+
+    async def _call(self, worker: Worker, request: Request, state: str) -> Reply:
+        await self._ensure_running(worker)
+        self._idle_since.pop(worker, None)
+        self._job.emit(WorkerChanged(worker.name, state, request.label))
+        reply = await asyncio.get_running_loop().run_in_executor(self._threads, worker.call, request)
+        self._job.emit(WorkerChanged(worker.name, "idle" if worker.is_running else "stopped"))
+        if worker.is_running:
+            self._idle_since[worker] = time.monotonic()
+        return reply
+
+    def _stop_idle_workers(self) -> None:
+        for worker, since in list(self._idle_since.items()):
+            if time.monotonic() - since > self._options.idle_s:
+                del self._idle_since[worker]
+                worker.stop()
+                self._job.emit(WorkerChanged(worker.name, "stopped"))
+
+    async def _while_paused(self) -> None:
+        while self._job.paused:
+            await asyncio.sleep(_POLL_S)
+
+    @contextlib.contextmanager
+    def _queued(self, kind: str) -> Iterator[None]:
+        self._waiting[kind] += 1
+        self._job.emit(QueueChanged(self._waiting["compile"], self._waiting["measure"]))
+        try:
+            yield
+        finally:
+            self._waiting[kind] -= 1
+            self._job.emit(QueueChanged(self._waiting["compile"], self._waiting["measure"]))
+
+
+class _CpuTurns:
+    """Where kernels are timed on the cores that also compile, nothing compiles while something is timed."""
+
+    def __init__(self, *, is_shared: bool) -> None:
+        self._is_shared = is_shared
+        self._door = asyncio.Lock()
+        self._compiling = 0
+        self._quiet = asyncio.Event()
+        self._quiet.set()
+
+    @contextlib.asynccontextmanager
+    async def shared(self) -> AsyncIterator[None]:
+        async with self._door:
+            self._compiling += 1
+            self._quiet.clear()
+        try:
+            yield
+        finally:
+            self._compiling -= 1
+            if not self._compiling:
+                self._quiet.set()
+
+    @contextlib.asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        if not self._is_shared:
+            yield
+            return
+        async with self._door:
+            await self._quiet.wait()
+            yield

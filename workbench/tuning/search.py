@@ -1,0 +1,191 @@
+"""Tunes one kernel: searches its space, then holds the final."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from workbench.model.kernel import Backend, Config, format_config
+from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+from workbench.tuning import final
+from workbench.tuning.plan import Experience
+from workbench.tuning.replayer import Candidate, Replayer
+from workbench.tuning.space import Space, config_key
+from workbench.tuning.strategies import make_strategy
+
+BATCH = 4
+_FINALISTS = 3
+_SLOW_FACTOR = 4  # what the search is told of a config that was given up on, against the best
+
+
+class TrialBook(Protocol):
+    """Where trials are kept. The service above backs it with the session and the shared cache."""
+
+    def earlier(self, kernel: int) -> list[Trial]:
+        """Those that were run before, and need not be again."""
+
+    def record(self, trial: Trial) -> None: ...
+
+
+@dataclass
+class SearchRules:
+    strategy: str
+    bitwise: bool
+    has_time: Callable[[], bool]
+    experience: Experience
+    book: TrialBook
+
+
+class _RaceFailedError(Exception):
+    pass
+
+
+class KernelSearch:
+    def __init__(self, replayer: Replayer, space: Space, allowance: int, rules: SearchRules) -> None:
+        self.new_trials = 0
+        self._replayer = replayer
+        self._space = space
+        self._allowance = allowance
+        self._rules = rules
+        self._trials = {config_key(trial.config): trial for trial in rules.book.earlier(replayer.index)}
+        self._original = Candidate(space.original)
+        self._compiled: dict[object, Candidate] = {}
+
+    async def run(self, settled: Outcome | None) -> Outcome | None:
+        """None if time ran out before it began. `settled` is an earlier outcome, which stands if nothing is new."""
+        baseline = await self._baseline()
+        if baseline is None:
+            return settled
+        if baseline.status is not TrialStatus.OK:
+            return self._outcome(Verdict.FAILED, None, f"The original config could not be replayed: {baseline.message}")
+        if not baseline.checked:
+            reason = "Its outputs are constant or not finite on any input tried, so no other config could be checked."
+            return self._outcome(Verdict.UNCHECKED, baseline.time_ns, reason)
+        await self._search()
+        if settled is not None and not self.new_trials and self._still_stands(settled):
+            return settled
+        try:
+            return await self._hold_final(baseline)
+        except _RaceFailedError as error:
+            return self._outcome(Verdict.FAILED, baseline.time_ns, f"The finalists could not be timed again: {error}")
+
+    def _still_stands(self, settled: Outcome) -> bool:
+        winner = self._trials.get(config_key(settled.config or {}))
+        return settled.verdict is Verdict.NO_GAIN or (
+            settled.verdict is Verdict.FASTER and winner is not None and self._is_acceptable(winner)
+        )
+
+    async def _baseline(self) -> Trial | None:
+        earlier = self._trials.get(config_key(self._space.original))
+        if earlier is not None and earlier.status is TrialStatus.OK:
+            return earlier
+        return await self._try(self._original)
+
+    async def _search(self) -> None:
+        rules, kernel = self._rules, self._replayer.kernel
+        if rules.strategy == "heuristic" and kernel.replay and kernel.replay.backend == Backend.INDUCTOR_TRITON:
+            await self._add_inductors_candidates()
+        strategy = make_strategy(rules.strategy, self._space, rules.experience.guesses(kernel))
+        for trial in list(self._trials.values()):
+            strategy.tell(trial.config, self._score(trial))
+        while rules.has_time():
+            left = self._allowance - (len(self._trials) - 1) if strategy.is_limited else 4 * BATCH
+            batch = strategy.ask(min(BATCH, left) if strategy.is_limited else left) if left > 0 else []
+            if not batch:
+                break
+            if not await self._is_original_compiled():
+                break
+            for finished in await asyncio.gather(*(self._try(Candidate(config)) for config in batch)):
+                if finished is not None:
+                    strategy.tell(finished.config, self._score(finished))
+            best, before = strategy.times[strategy.best], strategy.times[0]
+            if best and before and before / best > 1.01:
+                rules.experience.add(kernel, strategy.configs[strategy.best], before / best)
+
+    async def _add_inductors_candidates(self) -> None:
+        reply = await self._replayer.ask_compiler("candidates", self._original)
+        space = self._space
+        space.listed = [{**space.original, **config} for config in reply.fields.get("configs", [])]
+        space.configs += [config for config in space.listed if config not in (space.original, *space.configs)]
+
+    def _is_acceptable(self, trial: Trial) -> bool:
+        return trial.status is TrialStatus.OK and (trial.identical or not self._rules.bitwise)
+
+    def _score(self, trial: Trial) -> float | None:
+        if trial.config == self._space.original or self._is_acceptable(trial):
+            return trial.time_ns
+        times = [other.time_ns for other in self._trials.values() if other.time_ns]
+        return _SLOW_FACTOR * min(times) if trial.status is TrialStatus.SLOW else None
+
+    async def _is_original_compiled(self) -> bool:
+        try:
+            self._original = await self._built(self._space.original)
+        except _RaceFailedError:
+            return False
+        return True
+
+    async def _try(self, candidate: Candidate) -> Trial | None:
+        reply = await self._replayer.compile(candidate, self._rules.has_time)
+        if reply is None:
+            return None
+        if reply.is_ok:
+            self._compiled[config_key(candidate.config)] = candidate
+            trial = await self._replayer.try_out(candidate, self._original)
+        else:
+            trial = self._replayer.failure(candidate, reply)
+        self._trials[config_key(trial.config)] = trial
+        self.new_trials += 1
+        self._rules.book.record(trial)
+        return trial
+
+    async def _built(self, config: Config, code: str | None = None) -> Candidate:
+        key = code or config_key(config)
+        if key not in self._compiled:
+            candidate = Candidate(config, code)
+            reply = await self._replayer.compile(candidate)
+            if reply is None or not reply.is_ok:
+                raise _RaceFailedError(reply.message if reply else "")
+            self._compiled[key] = candidate
+        return self._compiled[key]
+
+    async def _hold_final(self, baseline: Trial) -> Outcome:
+        replayer, original = self._replayer, self._space.original
+        assert baseline.time_ns is not None
+        least_gain = final.LEAST_GAIN[replayer.device_type]
+        others = [trial for trial in self._trials.values() if trial is not baseline]
+        timed = sorted((trial for trial in others if self._is_acceptable(trial)), key=lambda trial: trial.time_ns or 0)
+        finalists = [trial for trial in timed if (trial.time_ns or 0) * (1 + least_gain) < baseline.time_ns][
+            :_FINALISTS
+        ]
+        if not others:
+            return self._outcome(
+                Verdict.NOT_TUNED, baseline.time_ns, "The time ran out before another config was tried."
+            )
+        if not finalists:
+            return self._outcome(Verdict.NO_GAIN, baseline.time_ns, f"None of {len(others)} other configs was faster.")
+
+        builds = [self._built(config) for config in (original, *(trial.config for trial in finalists))]
+        has_control = replayer.device_type == "cpu"
+        if has_control:  # two builds of one C++ source can differ, by where their code and data land
+            comment = "//" if replayer.kernel.language == "cpp" else "#"
+            builds.append(self._built(original, f"{replayer.kernel.code}\n{comment} control\n"))
+        entrants = await asyncio.gather(*builds)
+
+        async def race(positions: Sequence[int], fresh_inputs: bool) -> list[list[float]]:
+            reply = await replayer.race([entrants[at] for at in positions], final.ROUNDS, fresh_inputs=fresh_inputs)
+            if not reply.is_ok:
+                raise _RaceFailedError(reply.message)
+            return [replayer.weighted(samples) for samples in reply.fields["samples"]]
+
+        decision = await final.decide(race, len(finalists), least_gain, has_control=has_control)
+        interval = (decision.speedup.low, decision.speedup.high)
+        if decision.winner is None:
+            reason = f"No gain outside the noise when {format_config(finalists[0].config)} was timed again."
+            return self._outcome(Verdict.NO_GAIN, decision.before_ns, reason)
+        after_ns = decision.before_ns / decision.speedup.value
+        return Outcome(
+            replayer.index, Verdict.FASTER, entrants[decision.winner].config, decision.before_ns, after_ns, interval
+        )
+
+    def _outcome(self, verdict: Verdict, time_ns: float | None, reason: str) -> Outcome:
+        return Outcome(self._replayer.index, verdict, self._space.original, time_ns, time_ns, reason=reason)

@@ -1,0 +1,48 @@
+"""Versioned, length-framed messages between the app and its agents. Standard library only: agents carry this file.
+
+A frame is a header, a JSON object and an opaque payload, so that tensors and binaries travel without being encoded.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import threading
+from typing import IO, Any
+
+VERSION = 1
+_HEADER = struct.Struct("<3sBIQ")
+_MAGIC = b"KWB"
+
+Message = dict[str, Any]
+
+
+class WireError(Exception):
+    """The other end sent something that is not a frame of this version."""
+
+
+class Wire:
+    def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._sending = threading.Lock()
+
+    def send(self, message: Message, payload: bytes = b"") -> None:
+        text = json.dumps(message).encode()
+        with self._sending:
+            self._writer.write(_HEADER.pack(_MAGIC, VERSION, len(text), len(payload)) + text)
+            self._writer.write(payload)
+            self._writer.flush()
+
+    def receive(self) -> tuple[Message, bytes] | None:
+        """None once the other end has gone, even in the middle of a frame."""
+        header = self._reader.read(_HEADER.size)
+        if len(header) < _HEADER.size:
+            return None
+        magic, version, text_size, payload_size = _HEADER.unpack(header)
+        if (magic, version) != (_MAGIC, VERSION):
+            raise WireError(f"expected a message of version {VERSION}, but read {header!r}")
+        text, payload = self._reader.read(text_size), self._reader.read(payload_size)
+        if len(text) < text_size or len(payload) < payload_size:
+            return None
+        return json.loads(text), payload
