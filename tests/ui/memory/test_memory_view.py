@@ -9,6 +9,7 @@ from workbench.importers.snapshot import read_snapshot
 from workbench.model.job import Job
 from workbench.model.memory import MemoryHistory, OutOfMemory
 from workbench.model.run import Run, RunInfo
+from workbench.model.source import Site
 from workbench.ui.memory.view import BY_EVENT, BY_TIME, MemoryView
 from workbench.ui.state import TimeRange
 from workbench.ui.theme import theme
@@ -238,6 +239,13 @@ def test_a_snapshot_with_no_history_shows_on_every_tab(open_run, state, settle, 
 
 def test_a_run_with_no_memory_says_how_to_record_it(open_run):
     assert "profile_memory=True" in text_on_screen(open_run(snapshot_of()))
+
+
+def test_a_compiled_allocation_names_its_module_buffer_and_kernel(open_run):
+    history = make_history()
+    history.sites[1] = Site(site_at(42).frames, "blocks.0.mlp", "triton_poi_fused_gelu_1", "buf3")
+    text = open_run(snapshot_of(history)).details.toPlainText()
+    assert "module blocks.0.mlp\nbuffer buf3\nfilled by triton_poi_fused_gelu_1" in text
 
 
 def test_names_stay_text(open_run):

@@ -90,10 +90,12 @@ class Chart(Canvas):
 
     def go_to_peak(self) -> None:
         if self.focus.scene is not None:
+            self.focus.select_line(None)
             self.go_to(self.focus.scene.overview.peak_tick)
 
     def go_to_next_failure(self) -> None:
         if self.focus.scene is not None and (ticks := [each.tick for each in self.focus.scene.history.out_of_memory]):
+            self.focus.select_line(None)
             self.go_to(next((tick for tick in ticks if tick > self.focus.tick), ticks[0]))
 
     def describe(self, point: QPointF) -> str:

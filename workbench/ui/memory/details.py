@@ -62,7 +62,8 @@ def _stack(title: str, site: Site) -> str:
     """Between the user's frames, only the innermost of torch's is named. Native frames are a last resort."""
     frames = [frame for frame in site.frames if is_python(frame) or frame.is_users] or list(site.frames)
     has_users = any(frame.is_users for frame in frames)
-    lines: list[str] = []
+    origin = {"module": site.module, "buffer": site.buffer, "filled by" if site.buffer else "op": site.op}
+    lines = [f"{_muted(label)} {_text(value)}" for label, value in origin.items() if value]
     for is_shown, group in groupby(frames, lambda frame: frame.is_users or not has_users):
         run = list(group)
         for frame in run if is_shown else run[:1]:
@@ -93,19 +94,11 @@ def _lifetime(scene: Scene, born: int, died: int) -> str:
 def _allocation_facts(scene: Scene, allocation: int) -> Iterator[Fact]:
     blocks = scene.history.allocations
     born, died = int(blocks.born[allocation]), int(blocks.died[allocation])
-    site = _site(scene, int(blocks.site[allocation]))
     yield "Size", f"{blocks.size[allocation]:,} bytes"
     yield "Allocated", _text(scene.describe_tick(born))
     yield "Freed", _text(scene.describe_tick(died)) if died < scene.history.ticks else "not in the recording"
     yield "Lifetime", _lifetime(scene, born, died)
     yield "Address", f"{int(blocks.address[allocation]):#x}"
-    for label, value in (
-        ("Module", site.module),
-        ("Filled by" if site.buffer else "Op", site.op),
-        ("Buffer", site.buffer),
-    ):
-        if value:
-            yield label, _text(value)
     yield from _kernel_link(scene, "Next launch", scene.next_kernel(born))
 
 

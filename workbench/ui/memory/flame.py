@@ -101,8 +101,8 @@ class FlameGraph(Canvas):
         for text in (f"{one_line(node.label)}  {format_bytes(node.bytes)}", one_line(node.label)):
             if font.horizontalAdvance(text) <= room:
                 return text
-        fits = font.horizontalAdvance(short) <= max(room, 0) or room > 70
-        return font.elidedText(short, Qt.TextElideMode.ElideMiddle, room + 1) if fits else ""
+        keep_line_number = Qt.TextElideMode.ElideLeft if node.frame else Qt.TextElideMode.ElideRight
+        return font.elidedText(short, keep_line_number, room + 1) if room > 44 else ""
 
     def _zoom_to(self, node: FlameNode | None) -> None:
         self.zoomed = node

@@ -148,7 +148,7 @@ class SegmentsPane(Pane):
             self.summary.setText(
                 f"Fragmentation {format_share(segments.fragmentation)}"
                 f" · {format_bytes(segments.unused_bytes)} free (hollow) of {format_bytes(segments.reserved_bytes)}"
-                f" · largest free block {format_bytes(segments.largest_free_bytes)} · {len(segments.size):,} segments"
+                f" · largest free block {format_bytes(segments.largest_free_bytes)}"
             )
             self.picture.set_segments(segments)
             self.body.show_content()
