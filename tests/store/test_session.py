@@ -152,6 +152,14 @@ def test_an_empty_file_becomes_a_session(tmp_path):
     assert Session.open_or_create(tmp_path / "made_by_mktemp").add_run(make_run()) == 1
 
 
+def test_an_older_session_is_upgraded_and_keeps_its_runs(session, monkeypatch):
+    session.add_run(make_run())
+    monkeypatch.setattr(schema, "FORMAT_VERSION", schema.FORMAT_VERSION + 1)
+    assert Session.open(session.path).kernels(1) == make_run().kernels
+    with closing(sqlite3.connect(session.path)) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (schema.FORMAT_VERSION,)
+
+
 def test_the_migrations_give_the_schema(session, tmp_path):
     def describe(path):
         with closing(sqlite3.connect(path)) as connection:
