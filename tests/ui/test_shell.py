@@ -5,9 +5,10 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QLineEdit
 
@@ -41,7 +42,7 @@ def drop(window, *paths):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
     for kind in (QDragEnterEvent, QDropEvent):
-        event = kind(QPoint(300, 300), Qt.DropAction.CopyAction, data, LEFT, NO_KEY)
+        event = kind(QPointF(300, 300), Qt.DropAction.CopyAction, data, LEFT, NO_KEY)
         QApplication.sendEvent(window, event)
         assert event.isAccepted()
 
@@ -162,6 +163,26 @@ def test_runs_are_chosen_renamed_noted_and_deleted(new_window, save):
 def test_a_target_picks_its_run(new_window, save):
     path = save(make_run("first"), make_run("second"))
     assert new_window(path.with_name(f"{path.name}:1")).state.run.info.name == "first"
+
+
+def test_a_run_that_cannot_be_loaded_leaves_the_others_within_reach(new_window, save):
+    path = save(make_run("first"))
+    window = new_window(path.with_name(f"{path.name}:7"))
+    assert "no run 7" in window.banners.error.message.text()
+    click(window.run_list.viewport(), (50, 10))
+    settle_window(window)
+    assert window.state.run.info.name == "first"
+
+
+def test_a_killed_windows_scratch_is_removed_and_a_live_ones_is_not(new_window):
+    code = (
+        "import os; from workbench.ui.scratch import Scratch; s = Scratch(); print(s.folder, flush=True); os._exit(0)"
+    )
+    abandoned = Path(subprocess.check_output([sys.executable, "-c", code], text=True).strip())
+    assert abandoned.is_dir()
+    first, _second = new_window(SNAPSHOT), new_window(SNAPSHOT)
+    assert not abandoned.exists()
+    assert first.state.session.path.exists()
 
 
 def test_layout_and_theme_are_remembered(new_window, save):

@@ -37,7 +37,8 @@ def run_extent(run: Run) -> TimeRange:
     times: list[int] = []
     if run.timeline is not None:
         if len(run.timeline):
-            times += [int(run.timeline.start_ns.min()), int(np.max(run.timeline.end_ns))]
+            starts = run.timeline.start_ns
+            times += [int(starts.min()), int(starts.max()) + 1, int(run.timeline.end_ns.max())]  # an instant takes 1 ns
         for counter in run.timeline.counters:
             if len(counter.time_ns):
                 times += [int(counter.time_ns.min()), int(counter.time_ns.max())]

@@ -37,7 +37,8 @@ class MainWindow(QMainWindow):
 
     def __init__(self) -> None:
         super().__init__()
-        self.settings, self.state = Settings(), State(self)
+        self.settings = Settings()
+        self.state: State = State(self)
         self.workspace = Workspace(self.state, self.settings)
         self.actions_by_id: dict[str, QAction] = {}
         self._close_confirmed = False

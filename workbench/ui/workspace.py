@@ -3,20 +3,18 @@
 Services are imported inside each job, so that loading SQLAlchemy never holds up the GUI thread.
 """
 
-import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
-import platformdirs
 from PySide6.QtCore import QObject, Signal
 
-from workbench.model.errors import InputError
+from workbench.model.errors import InputError, WorkbenchError
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
+from workbench.ui.scratch import Scratch
 from workbench.ui.settings import Settings
 from workbench.ui.state import State
 
@@ -31,6 +29,7 @@ class Opened:
     run: Run | None
     files: list[Path] = field(default_factory=list)  # to list as recent
     others: list[Path] = field(default_factory=list)  # what needs a window of its own
+    error: WorkbenchError | None = None  # why there is no run
 
 
 def load(path: Path, run_id: int | None = None) -> Opened:
@@ -40,7 +39,10 @@ def load(path: Path, run_id: int | None = None) -> Opened:
     session = Session.open(path)
     runs = session.runs()
     chosen = max(runs, default=None) if run_id is None else run_id
-    return Opened(session, runs, None if chosen is None else session.load_run(chosen))
+    try:
+        return Opened(session, runs, None if chosen is None else session.load_run(chosen))
+    except WorkbenchError as error:  # the other runs may still be whole
+        return Opened(session, runs, None, error=error)
 
 
 class Workspace(QObject):
@@ -53,14 +55,14 @@ class Workspace(QObject):
     def __init__(self, state: State, settings: Settings) -> None:
         super().__init__(state)
         self.state, self.settings = state, settings
-        self._scratch_folder: Path | None = None
-        self._scratch_count = 0
+        self._scratch: Scratch | None = None
         self._edited = False
         state.session_edited.connect(self._note_edit)
 
     @property
     def is_scratch(self) -> bool:
-        return self.state.session is not None and self.state.session.path.parent == self._scratch_folder
+        session = self.state.session
+        return session is not None and self._scratch is not None and session.path.parent == self._scratch.folder
 
     @property
     def has_unsaved_work(self) -> bool:
@@ -71,20 +73,15 @@ class Workspace(QObject):
         self._edited = True
 
     def _new_scratch(self) -> Path:
-        if self._scratch_folder is None:
-            # In the cache, because the temporary folder is often memory itself.
-            try:
-                cache = platformdirs.user_cache_path("kernel-workbench", appauthor=False, ensure_exists=True)
-                self._scratch_folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=cache))
-            except OSError:
-                self._scratch_folder = Path(tempfile.mkdtemp(prefix="workbench-scratch-"))
-        self._scratch_count += 1
-        return self._scratch_folder / f"{self._scratch_count}.kwb"
+        if self._scratch is None:
+            scratch = self._scratch = Scratch()
+            self.state.jobs.start(lambda _: scratch.sweep())
+        return self._scratch.new_path()
 
     def remove_scratch(self) -> None:
-        if self._scratch_folder is not None:
-            shutil.rmtree(self._scratch_folder, ignore_errors=True)
-            self._scratch_folder = None
+        if self._scratch is not None:
+            self._scratch.remove()
+            self._scratch = None
 
     def adopt(self, opened: Opened) -> None:
         state = self.state
@@ -98,6 +95,8 @@ class Workspace(QObject):
         for path in opened.files if self.is_scratch else [opened.session.path]:
             self.settings.add_recent(path)
         self.recent_changed.emit()
+        if opened.error is not None:
+            state.report(opened.error)
         if opened.others:
             self.window_wanted.emit(opened.others)
 
@@ -183,8 +182,20 @@ class Workspace(QObject):
     def select_run(self, run_id: int) -> None:
         session, state = self.state.session, self.state
         state.jobs.drop("load run")
+        self.said.emit("")
+
+        def loaded(run: Run) -> None:
+            self.said.emit("")
+            state.set_run(run)
+
+        def failed(error: WorkbenchError) -> None:
+            self.said.emit("")
+            state.runs_changed.emit()  # so that the list goes back to the run on show
+            state.report(error)
+
         if session is not None and (state.run is None or state.run.id != run_id):
-            state.jobs.start(lambda _: session.load_run(run_id), state.set_run, key="load run")
+            self.said.emit(f"Loading run {run_id}…")
+            state.jobs.start(lambda _: session.load_run(run_id), loaded, key="load run", on_error=failed)
 
     def edit_run(self, run_id: int, **changes: str) -> None:
         def change(session: "Session") -> None:

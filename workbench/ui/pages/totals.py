@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QToolButton, QWidget
+from PySide6.QtWidgets import QComboBox, QWidget
 
 from workbench.analysis.timeline import kernel_totals, op_totals, sum_by, touching
 from workbench.model.errors import WorkbenchError
@@ -17,7 +17,7 @@ from workbench.ui.state import State, TimeRange
 from workbench.ui.theme import CATEGORY_FILLS
 from workbench.ui.widgets.empty import ContentOrEmpty
 from workbench.ui.widgets.table import Column, Table, format_count
-from workbench.ui.widgets.text import Label, stack_vertically
+from workbench.ui.widgets.text import Label, flat_button, stack_vertically
 from workbench.ui.widgets.view import View
 
 KERNELS, OPS = "Kernels", "Host ops"
@@ -126,8 +126,8 @@ class TotalsTable(View):
         self.table, self.scope, self.mode = Table(), Label(role="muted"), QComboBox()
         self.mode.addItems([KERNELS, *GROUPINGS, OPS])
         self.mode.activated.connect(self._show_all)
-        self.within_button = QToolButton(checkable=True, visible=False, toolTip="Show all kernels again")
-        self.within_button.clicked.connect(self._show_all)
+        self.within_button = flat_button("", self._show_all, "Show all kernels again", checkable=True)
+        self.within_button.hide()
         self.table.bar.row.insertWidget(0, self.mode)
         self.table.bar.row.insertWidget(1, self.within_button)
         self.table.bar.row.addWidget(self.scope)

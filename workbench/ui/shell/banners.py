@@ -6,16 +6,17 @@ from PySide6.QtWidgets import QFrame, QHBoxLayout, QPlainTextEdit, QVBoxLayout, 
 from workbench.model.errors import WorkbenchError
 from workbench.ui.state import State
 from workbench.ui.theme import monospace
-from workbench.ui.widgets.text import ElidedLabel, Label, button, stack_vertically
+from workbench.ui.widgets.text import Label, button, stack_vertically
 
 LONGEST_MESSAGE = 500
+LONGEST_WARNING = 200
 
 
 class Banner(QFrame):
-    def __init__(self, kind: str, message: Label) -> None:
+    def __init__(self, kind: str) -> None:
         super().__init__()
         self.setProperty("role", f"{kind}-banner")
-        self.message = message
+        self.message = Label(wrap=True, selectable=True)
         self.details = QPlainTextEdit(readOnly=True)
         self.details.setFont(monospace())
         self.details.setFixedHeight(130)
@@ -24,7 +25,7 @@ class Banner(QFrame):
         self.dismiss_button = button("Dismiss", self.hide)
         self._whole_text = ""
         row = QHBoxLayout()
-        row.addWidget(message, 1)
+        row.addWidget(self.message, 1)
         for each in (self.details_button, self.copy_button, self.dismiss_button):
             row.addWidget(each)
         column = QVBoxLayout(self)
@@ -44,15 +45,11 @@ class Banner(QFrame):
         self.show()
 
 
-def error_banner() -> Banner:
-    return Banner("error", Label(wrap=True, selectable=True))
-
-
 class Banners(QWidget):
     def __init__(self, state: State) -> None:
         super().__init__()
         self.state = state
-        self.error, self.warning = error_banner(), Banner("warning", ElidedLabel())
+        self.error, self.warning = Banner("error"), Banner("warning")
         stack_vertically(self, self.error, self.warning)
         state.error_raised.connect(self._show_error)
         state.session_changed.connect(self.error.hide)
@@ -68,4 +65,7 @@ class Banners(QWidget):
             return
         lines = ["The script failed. This is what was recorded until then."] * bool(info.error) + info.warnings
         summary = lines[0] if len(lines) == 1 else f"{len(lines)} warnings: {' '.join(lines)}"
-        self.warning.say(summary[:LONGEST_MESSAGE], "\n".join([*lines, info.error or ""]).strip())
+        whole = "\n".join([*lines, info.error or ""]).strip()
+        if len(summary) > LONGEST_WARNING:
+            summary = summary[:LONGEST_WARNING] + "…"
+        self.warning.say(summary, whole if whole != summary else "")

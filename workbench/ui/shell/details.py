@@ -106,6 +106,8 @@ class DetailsPane(View):
             facts.title(_cut(kernel.short_name, LONGEST_TITLE))
             facts.section("", _kernel_facts(run, kernel))
             full_name = kernel.name if kernel.name != kernel.short_name else ""
+        elif run is not None and run.timeline is None and not run.kernels:
+            facts.paragraph("This run has no events or kernels to select.", theme.colors.muted)
         else:
             facts.title("Nothing is selected", "Click a slice in the timeline, or a kernel in a table or chart.")
         if full_name:

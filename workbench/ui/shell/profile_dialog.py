@@ -24,7 +24,7 @@ from workbench.model.errors import CancelledError, InputError, WorkbenchError
 from workbench.model.job import Job, Notice, Output, Progress
 from workbench.model.run import Command
 from workbench.ui.jobs import Task
-from workbench.ui.shell.banners import error_banner
+from workbench.ui.shell.banners import Banner
 from workbench.ui.shell.status import show_progress
 from workbench.ui.widgets.console import Console
 from workbench.ui.widgets.files import ask_open_paths, ask_save_path
@@ -87,7 +87,7 @@ class ProfileDialog(QDialog):
         self.setWindowTitle("Profile a Script")
         self.resize(720, 560)
         self.form = self._make_form()
-        self.error, self.output = error_banner(), Console("The script’s output will appear here.")
+        self.error, self.output = Banner("error"), Console("The script’s output will appear here.")
         self.status, self.progress = ElidedLabel(role="muted"), QProgressBar(textVisible=False)
         self.start_button, self.cancel_button = button("Profile", self.start, "primary"), button("Close", self.reject)
         self.start_button.setDefault(True)

@@ -1,10 +1,10 @@
 """The status bar: the running job with its progress and Cancel, or the last thing done."""
 
-from PySide6.QtWidgets import QProgressBar, QStatusBar, QToolButton
+from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from workbench.model.job import Progress
 from workbench.ui.state import State
-from workbench.ui.widgets.text import ElidedLabel, Label
+from workbench.ui.widgets.text import ElidedLabel, Label, flat_button
 
 PROGRESS_STEPS = 1000
 
@@ -24,8 +24,7 @@ class StatusBar(QStatusBar):
         self.message, self.job_text = ElidedLabel(role="muted"), ElidedLabel()
         self.progress = QProgressBar(textVisible=False)
         self.progress.setFixedWidth(160)
-        self.cancel = QToolButton(text="Cancel")
-        self.cancel.clicked.connect(lambda: state.trigger("cancel"))
+        self.cancel = flat_button("Cancel", lambda: state.trigger("cancel"))
         self.setFixedHeight(self.fontMetrics().height() + 14)
         self.addWidget(self.job_text, 1)
         self.addWidget(self.message, 1)
@@ -41,6 +40,6 @@ class StatusBar(QStatusBar):
             widget.setVisible(bool(tasks))
         if tasks:
             task = tasks[-1]
-            doing = "cancelling…" if task.job.cancelled else task.progress.text if task.progress else ""
-            self.job_text.setText(f"{task.title}: {doing}" if doing else f"{task.title}…")
+            doing = "Cancelling…" if task.job.cancelled else task.progress.text if task.progress else ""
+            self.job_text.setText(doing or f"{task.title}…")
             show_progress(self.progress, task.progress)

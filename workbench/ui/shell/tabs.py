@@ -1,10 +1,11 @@
 """The tabs of a run, with the measured range beside them."""
 
-from PySide6.QtWidgets import QTabWidget, QToolButton
+from PySide6.QtWidgets import QTabWidget
 
 from workbench.model.units import format_time
 from workbench.ui.pages import PAGES
 from workbench.ui.state import State
+from workbench.ui.widgets.text import flat_button
 
 
 class PageTabs(QTabWidget):
@@ -14,8 +15,8 @@ class PageTabs(QTabWidget):
         self.pages = {page.id: page.make(state) for page in PAGES}
         for page in PAGES:
             self.addTab(self.pages[page.id], page.title)
-        self.measured = QToolButton(checkable=True, toolTip="Tables are limited to this range. Click to clear it.")
-        self.measured.clicked.connect(lambda: state.set_measured(None))
+        tip = "Tables are limited to this range. Click to clear it."
+        self.measured = flat_button("", lambda: state.set_measured(None), tip, checkable=True)
         self.setCornerWidget(self.measured)
         self._is_first_run = True
         self._show_measured()

@@ -53,7 +53,8 @@ class Canvas(QWidget):
         self.scene: Scene | None = None
         self.slices: SlicePainter | None = None
         self.overlay = Overlay()
-        self.scroll_bar = QScrollBar(Qt.Orientation.Vertical, singleStep=20)
+        self.scroll_bar = QScrollBar(Qt.Orientation.Vertical)
+        self.scroll_bar.setSingleStep(20)
         self._matches: Indices | None = None
         self._drag: _Drag | None = None
         self._pointer: QPointF | None = None
@@ -145,7 +146,7 @@ class Canvas(QWidget):
         chain = [event, *timeline.causes_of(event)]
         self.overlay.arrows = list(zip(chain[1:], chain, strict=False))
         launches = timeline.effects_of(event)[:MOST_ARROWS]
-        later = np.flatnonzero(np.isin(timeline.cause, launches))[:MOST_ARROWS] if len(launches) else []
+        later = np.flatnonzero(np.isin(timeline.cause, launches))[:MOST_ARROWS] if len(launches) else launches
         self.overlay.arrows += [(int(timeline.cause[effect]), int(effect)) for effect in (*launches, *later)]
         if found := scene.layout.locate(event):
             row, depth = found
@@ -164,6 +165,8 @@ class Canvas(QWidget):
         with QPainter(self) as painter:
             if scene is None or self.slices is None:
                 painter.fillRect(self.rect(), theme.colors.base)
+                painter.setPen(theme.colors.muted)
+                painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Laying out the tracks…")
                 return
             overlay.selected_event, overlay.selected_kernel = state.selected_event, state.selected_kernel
             overlay.measured = state.measured

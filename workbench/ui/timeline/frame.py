@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt
+from PySide6.QtCore import QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPen
 
 from workbench.model.units import format_time
 from workbench.ui.state import TimeRange
 from workbench.ui.theme import faded, theme
-from workbench.ui.timeline.rows import PALETTE, Row
+from workbench.ui.timeline.rows import Row, palette
 from workbench.ui.timeline.ruler import make_ruler
 from workbench.ui.timeline.scene import HISTOGRAM_WIDTH, ROW_PADDING, Band, Scene
 from workbench.ui.timeline.slices import SlicePainter
@@ -152,7 +152,9 @@ class Frame:
         histogram, line = row.histogram, self.metrics.height()
         assert histogram is not None
         area = QRect(self.scene.right + 8, band.top + ROW_PADDING, HISTOGRAM_WIDTH - 16, 2 * line)
-        color = QColor(PALETTE[self.scene.layout.colors(row.lanes[0].events[:1], by_name=self.slices.by_name)[0]])
+        color = palette(theme.is_dark)[
+            self.scene.layout.colors(row.lanes[0].events[:1], by_name=self.slices.by_name)[0]
+        ]
         width, tallest = area.width() // len(histogram.counts), int(histogram.counts.max())
         self.painter.fillRect(area.left(), area.top() + line + 1, area.width(), 1, QColor(self.colors.border))
         for place, count in enumerate(histogram.counts.tolist()):
@@ -201,8 +203,14 @@ class Frame:
         box = None if event is None else self._box(event)
         if found is not None and box is not None:
             self._clip_below(self.scene.ruler_height if found[0] in self.scene.pinned else self.scene.scrolled_top)
-            self.painter.setPen(QPen(QColor(self.colors.text), width))
-            self.painter.drawRect(box)
+            path = QPainterPath()
+            path.addRect(box)
+            self._stroke(path, width)
+
+    def _stroke(self, path: QPainterPath, width: float) -> None:
+        """With a halo, so that it shows on the background and on any fill."""
+        self.painter.strokePath(path, QPen(faded(self.colors.base, 0.8), width + 2))
+        self.painter.strokePath(path, QPen(QColor(self.colors.text), width))
 
     def _arrow(self, cause: int, effect: int) -> None:
         source, target = self._box(cause), self._box(effect)
@@ -214,8 +222,8 @@ class Frame:
         bend = QPointF(min(max((end.x() - start.x()) / 2, 14), 80), 0)
         path = QPainterPath(start)
         path.cubicTo(start + bend, end - bend, end)
-        pen = QPen(QColor(self.colors.text), 1.2)
-        self.painter.strokePath(path, pen)
-        self.painter.setPen(pen)
-        self.painter.drawLines([QLineF(end, end + QPointF(-5, side)) for side in (-3.5, 3.5)])
-        self.painter.drawEllipse(start, 1.5, 1.5)
+        for side in (-3.5, 3.5):
+            path.moveTo(end + QPointF(-5, side))
+            path.lineTo(end)
+        path.addEllipse(start, 1.5, 1.5)
+        self._stroke(path, 1.2)

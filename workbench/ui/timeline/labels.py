@@ -10,7 +10,7 @@ SHORTEST_REST = 12
 
 _FAMILY = re.compile(
     r"^(triton_(poi|red|per|spl|tem|for|mix|unk)_fused_+|(graph_\d+_)?cpp_fused_+|autograd::engine::evaluate_function: "
-    r"|void |## Call |nn\.Module: |(\w+::|\(anonymous namespace\)::)+)+(?=.)"
+    r"|void |extern_kernels\.|## Call |nn\.Module: |(\w+::|\(anonymous namespace\)::)+)+(?=.)"
 )
 _PYTHON_CALL = re.compile(r"(?:.*[/\\])?([^/\\]+)\((\d+)\): (.+)")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+).*")

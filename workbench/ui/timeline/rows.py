@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from PySide6.QtGui import QColor
 
 from workbench.analysis.memory import requested_curve
 from workbench.model.job import Job
@@ -21,7 +22,7 @@ from workbench.ui.timeline.lanes import Indices, Lane, Series, group_by, split_i
 HISTOGRAM_BINS = 24
 _KIND_FILLS = {
     EventKind.OTHER: "#c3c9d2",
-    EventKind.OP: "#a6c4e4",
+    EventKind.OP: "#b9cadf",
     EventKind.PYTHON: "#c9d6b8",
     EventKind.ANNOTATION: "#cfc8e0",
     EventKind.RUNTIME: "#ecc9a0",
@@ -29,10 +30,16 @@ _KIND_FILLS = {
     EventKind.MEMCPY: CATEGORY_FILLS[Category.COPY],
     EventKind.MEMSET: CATEGORY_FILLS[Category.COPY],
     EventKind.SYNC: "#e0b9bf",
-    EventKind.INSTANT: "#c3c9d2",
+    EventKind.INSTANT: "#8e98a8",
 }
-PALETTE = [*FILLS, *(_KIND_FILLS[kind] for kind in EventKind), *CATEGORY_FILLS.values()]
 _FIRST_KIND, _FIRST_CATEGORY = len(FILLS), len(FILLS) + len(EventKind)
+
+
+@cache
+def palette(is_dark: bool) -> list[QColor]:
+    """Host slices fill much of the screen, and would glare in the dark."""
+    kinds = [QColor(_KIND_FILLS[kind]).darker(128 if is_dark else 100) for kind in EventKind]
+    return [*map(QColor, FILLS), *kinds, *map(QColor, CATEGORY_FILLS.values())]
 
 
 @dataclass
@@ -91,7 +98,7 @@ class Layout:
         ]
 
     def colors(self, events: NDArray[np.int32], *, by_name: bool) -> NDArray[np.uint8]:
-        """Indices into PALETTE."""
+        """Indices into the palette."""
         return (self._by_name if by_name else self._by_category).take(events)
 
     def locate(self, event: int) -> tuple[Row, int] | None:

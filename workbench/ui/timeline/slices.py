@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QFontMetrics, QImage, QPainter, QStaticText
 from workbench.model.units import format_time
 from workbench.ui.theme import TEXT_ON_FILL, theme
 from workbench.ui.timeline.lanes import Indices, Lane, Pixels
-from workbench.ui.timeline.rows import PALETTE, Row
+from workbench.ui.timeline.rows import Row, palette
 from workbench.ui.timeline.scene import Scene
 from workbench.ui.widgets.text import one_line
 
@@ -18,7 +18,9 @@ LABELS_CACHED = 20_000
 FAINTEST = 0.5  # the opacity of a pixel that is almost idle
 DIMMED = 0.22
 
-_RGB = np.array([int(color[1:], 16) for color in PALETTE], np.uint32)
+_RGB = {
+    is_dark: np.array([color.rgb() & 0xFFFFFF for color in palette(is_dark)], np.uint32) for is_dark in (False, True)
+}
 
 
 def draw_strip(painter: QPainter, area: QRectF, rgb: NDArray[np.uint32] | int, opacity: NDArray[np.float64]) -> None:
@@ -58,8 +60,11 @@ class SlicePainter:
         if len(marked) and self._dims_others:
             self._paint_events(painter, marked, area, pixels, solid=True)
         elif len(marked):
-            area.setTop(area.bottom() - 3)
-            draw_strip(painter, area, int(theme.colors.text[1:], 16), (marked.rasterize(pixels)[0] >= 0) * 1.0)
+            shown = (marked.rasterize(pixels)[0] >= 0).astype(np.float64)
+            area.setTop(area.bottom() - 4)
+            draw_strip(painter, area, int(theme.colors.base[1:], 16), shown)
+            area.setTop(area.top() + 1)
+            draw_strip(painter, area, int(theme.colors.text[1:], 16), shown)
 
     def _shape(self, places: Indices, opacity: NDArray[np.float64]) -> tuple[Indices, Indices]:
         """Parts neighbours with a faint last pixel. Returns the first pixels and widths of slices worth a label."""
@@ -80,16 +85,19 @@ class SlicePainter:
         if not filled.any():
             return
         layout, events = self.scene.layout, lane.events[places]
-        opacity = filled * (1.0 if solid else FAINTEST + (1 - FAINTEST) * covered) * (DIMMED if dimmed else 1.0)
+        opacity = np.where(filled, 1.0 if solid else FAINTEST + (1 - FAINTEST) * covered, 0.0)
+        opacity[1:-1][filled[1:-1] > filled[:-2] | filled[2:]] = 1.0  # a faint pixel on its own would be missed
+        if dimmed:
+            opacity *= DIMMED
         firsts, widths = self._shape(places, opacity)
-        draw_strip(painter, area, _RGB[layout.colors(events, by_name=self.by_name)], opacity)
+        draw_strip(painter, area, _RGB[theme.is_dark][layout.colors(events, by_name=self.by_name)], opacity)
         painter.setPen(QColor(theme.colors.muted if dimmed else TEXT_ON_FILL))
         labels = [layout.labels[name] for name in layout.timeline.name[events[firsts]].tolist()]
         self._paint_labels(painter, area, labels, firsts, widths)
 
     def _paint_steps(self, painter: QPainter, lane: Lane, area: QRectF, pixels: Pixels) -> None:
         places, _ = lane.rasterize(pixels)
-        opacity = (places >= 0) * np.where(places % 2, 0.16, 0.28)
+        opacity = np.where(places >= 0, np.where(places % 2, 0.16, 0.28), 0.0)
         firsts, widths = self._shape(places, opacity)
         draw_strip(painter, area, int(theme.colors.muted[1:], 16), opacity)
         steps = [self.scene.layout.run.info.steps[step] for step in lane.events[places[firsts]]]

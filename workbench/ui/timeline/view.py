@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QComboBox, QLineEdit, QToolButton, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from workbench.ui.state import State
 from workbench.ui.timeline.canvas import Canvas
@@ -14,19 +14,13 @@ from workbench.ui.timeline.minimap import Minimap
 from workbench.ui.timeline.rows import Layout, build_layout
 from workbench.ui.widgets.empty import ContentOrEmpty
 from workbench.ui.widgets.scrolling import with_scroll_bar
-from workbench.ui.widgets.text import Bar, Label, stack_vertically
+from workbench.ui.widgets.text import Bar, Label, flat_button, stack_vertically
 from workbench.ui.widgets.view import View
 
 SEARCH_KEYS = {
     "Enter, F3": "Next match",
     "Shift+Enter, Shift+F3": "Previous match",
 }
-
-
-def _tool_button(text: str, tip: str, on_click: Callable[[], object], *, checkable: bool = False) -> QToolButton:
-    button = QToolButton(text=text, toolTip=tip, checkable=checkable, autoExclusive=checkable)
-    button.clicked.connect(lambda: on_click())
-    return button
 
 
 class TimelineView(View):
@@ -52,9 +46,11 @@ class TimelineView(View):
         state.event_changed.connect(self._count_matches)
 
     def _make_bar(self) -> Bar:
-        self.tracks_mode = _tool_button("Tracks", "A row for each thread and stream", self.refresh, checkable=True)
-        self.kernel_mode = _tool_button("Per kernel", "A row for each kernel", self.refresh, checkable=True)
+        self.tracks_mode = flat_button("Tracks", self.refresh, "A row for each thread and stream", checkable=True)
+        self.kernel_mode = flat_button("Per kernel", self.refresh, "A row for each kernel", checkable=True)
         self.tracks_mode.setChecked(True)
+        for mode in (self.tracks_mode, self.kernel_mode):
+            mode.setAutoExclusive(True)
         self.coloring = QComboBox()
         self.coloring.addItems(["Colour by category", "Colour by name"])
         self.coloring.currentIndexChanged.connect(self._apply_controls)
@@ -66,8 +62,8 @@ class TimelineView(View):
         self.search.setMinimumWidth(170)
         self.search.setMaximumWidth(240)
         self.match_count = Label(role="muted")
-        self.previous_match = _tool_button("↑", "Previous match (Shift+Enter)", lambda: self.step(-1))
-        self.next_match = _tool_button("↓", "Next match (Enter)", lambda: self.step(1))
+        self.previous_match = flat_button("↑", lambda: self.step(-1), "Previous match (Shift+Enter)")
+        self.next_match = flat_button("↓", lambda: self.step(1), "Next match (Enter)")
         modes = (self.tracks_mode, self.kernel_mode, self.coloring, self.track_filter)
         return Bar(*modes, None, self.match_count, self.search, self.previous_match, self.next_match)
 

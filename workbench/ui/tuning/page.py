@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSplitter, QWidget
 
 from workbench.model.errors import CancelledError, InputError, UntrustedError, WorkbenchError
@@ -14,7 +15,7 @@ from workbench.ui.state import State
 from workbench.ui.tuning.controls import OptionsBar
 from workbench.ui.tuning.curves import Curves
 from workbench.ui.tuning.heat_map import HeatMap
-from workbench.ui.tuning.record import Record, outcome_columns, trial_columns
+from workbench.ui.tuning.record import Record, is_library_call, outcome_columns, trial_columns
 from workbench.ui.tuning.workers import WorkerStrip
 from workbench.ui.widgets.dialogs import confirm
 from workbench.ui.widgets.empty import ContentOrEmpty
@@ -52,7 +53,7 @@ class TuningPage(View):
         self.record = Record()
         self.live: Live | None = None
         self.listed: list[int] = []
-        self.shown_kernel: int | None = None
+        self._shown_kernel: int | None = None
         self._latest_kernel: int | None = None
         self._trusted: set[tuple[Path, int]] = set()
         self._redraw_timer = QTimer(self, singleShot=True, interval=REDRAW_MS)
@@ -75,7 +76,8 @@ class TuningPage(View):
         self.curves, self.heat_map = Curves(), HeatMap()
         curves, heading = QWidget(), Bar(Label("Best so far", "heading"), None, Label("grey: other kernels", "muted"))
         heading.setFixedHeight(self.kernels.bar.sizeHint().height())
-        stack_vertically(curves, heading, self.curves)
+        self._curves_or_empty = ContentOrEmpty(self.curves)
+        stack_vertically(curves, heading, self._curves_or_empty)
         upper = _split(Qt.Orientation.Horizontal, self.kernels, curves, 62)
         lower = _split(Qt.Orientation.Horizontal, self.trials, self.heat_map, 62)
         upper.splitterMoved.connect(lambda: lower.setSizes(upper.sizes()))
@@ -90,7 +92,9 @@ class TuningPage(View):
         run, session = self.state.run, self.state.session
         self.state.jobs.drop("trials")
         self.record, self._latest_kernel = Record(), None
-        self.listed = [index for index, kernel in enumerate(run.kernels if run else []) if kernel.replay]
+        kernels = run.kernels if run else []
+        replayable = (index for index, kernel in enumerate(kernels) if kernel.replay)
+        self.listed = sorted(replayable, key=lambda index: is_library_call(kernels[index]))
         if run is None or session is None or run.id is None or not self.listed:
             captured = run is not None and run.info.origin == "captured"
             self.body.show_empty(
@@ -111,6 +115,10 @@ class TuningPage(View):
             self._redraw()
 
         self.state.jobs.start(lambda _: (session.trials(run_id), session.outcomes(run_id)), loaded, key="trials")
+        self._redraw()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
         self._redraw()
 
     def start(self) -> None:
@@ -201,9 +209,12 @@ class TuningPage(View):
 
     def _redraw(self) -> None:
         run, record = self.state.run, self.record
-        if run is None or self.is_stale or not self.listed:
+        if run is None or self.is_stale or not self.isVisible() or not self.listed:
             return
-        kernel = self.shown_kernel = self._kernel_to_show()
+        kernel = self._kernel_to_show()
+        if kernel != self._shown_kernel:
+            self._shown_kernel = kernel
+            self.trials.select_row(None)
         trials = record.trials(kernel)
         self.kernels.set_columns(outcome_columns(record, run.kernels, self.listed))
         selected = self.state.selected_kernel
@@ -214,7 +225,11 @@ class TuningPage(View):
         self.trials.empty_text = outcome.reason if outcome and outcome.reason else "No trials yet. Press Tune."
         self.trials.set_columns(trial_columns(trials), sort_by="Time", descending=False)
         self.trials_title.setText("Trials" if kernel is None else f"Trials of {run.kernels[kernel].short_name}")
-        self.curves.show_record(record, kernel)
+        if record.tried:
+            self._curves_or_empty.show_content()
+            self.curves.show_record(record, kernel)
+        else:
+            self._curves_or_empty.show_empty("", "Each kernel gets a curve as its trials finish.")
         self.heat_map.show_trials(trials)
         untouched = (
             f"{len(self.listed):,} kernels were captured. Each config is checked against the original’s outputs."

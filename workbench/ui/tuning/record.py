@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from workbench.model.kernel import Kernel, format_config
+from workbench.model.kernel import Backend, Kernel, format_config
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
 from workbench.model.units import format_time
 from workbench.ui.theme import CATEGORY_FILLS
@@ -54,14 +54,10 @@ class Record:
     def summary(self, kernels: list[Kernel], steps: int) -> str:
         faster = [outcome for outcome in self.outcomes.values() if outcome.verdict == Verdict.FASTER]
         text = f"{self.trial_count:,} trials · {len(faster):,} of {len(self.outcomes):,} finished kernels are faster"
-        saved = sum(
-            (each.before_ns - each.after_ns) * kernels[each.kernel].calls
-            for each in faster
-            if each.before_ns and each.after_ns
-        )
+        saved = sum(kernels[each.kernel].total_ns * (1 - 1 / (_speedup(each) or 1)) for each in faster)
         if saved:
             amount = f"{format_time(saved / steps)} a step" if steps else f"{format_time(saved)} in the recording"
-            text += f" · {amount} less kernel time, timed alone"
+            text += f" · an estimated saving of {amount}"
         return text
 
 
@@ -87,13 +83,20 @@ def _speedup(outcome: Outcome | None) -> float | None:
     return outcome.before_ns / outcome.after_ns if outcome and outcome.before_ns and outcome.after_ns else None
 
 
+def is_library_call(kernel: Kernel) -> bool:
+    return kernel.replay is not None and kernel.replay.backend == Backend.EXTERN
+
+
+def _verdict(record: Record, index: int, kernel: Kernel) -> str:
+    if outcome := record.outcomes.get(index):
+        return outcome.verdict.replace("_", " ")
+    return "unfinished" if record.trials(index) else "library call" if is_library_call(kernel) else "not tried"
+
+
 def outcome_columns(record: Record, kernels: list[Kernel], listed: list[int]) -> list[Column]:
     outcomes = [record.outcomes.get(index) for index in listed]
     counts = [len(record.trials(index)) for index in listed]
-    verdicts = [
-        outcome.verdict.replace("_", " ") if outcome else "unfinished" if count else "not tried"
-        for outcome, count in zip(outcomes, counts, strict=True)
-    ]
+    verdicts = [_verdict(record, index, kernels[index]) for index in listed]
     reasons = [f"{each.reason}\n{format_config(each.config)}".strip() if each else "" for each in outcomes]
     intervals = [
         "95% interval: {:.3f} to {:.3f}".format(*each.speedup_interval) if each and each.speedup_interval else ""

@@ -167,7 +167,8 @@ class Table(QWidget):
 
     def copy(self, *, everything: bool = False) -> None:
         """The selected rows, or all of them if none is."""
-        spans = [] if everything else self.view.selectionModel().selection()
+        selection = self.view.selectionModel().selection()
+        spans = [selection.at(place) for place in range(0 if everything else selection.count())]
         positions = sorted({position for span in spans for position in range(span.top(), span.bottom() + 1)})
         QGuiApplication.clipboard().setText(self.model.as_text(positions or range(self.model.rowCount())))
 

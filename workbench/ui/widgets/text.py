@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
 TOOLTIP_COLUMNS = 100
 TOOLTIP_CHARACTERS = 1500
@@ -66,6 +66,15 @@ def button(text: str, on_click: Callable[[], object], role: str = "", tip: str =
     result.setProperty("role", role)
     result.setToolTip(plain_tooltip(tip))
     result.setAutoDefault(False)
+    result.clicked.connect(lambda: on_click())
+    return result
+
+
+def flat_button(text: str, on_click: Callable[[], object], tip: str = "", *, checkable: bool = False) -> QToolButton:
+    result = QToolButton()
+    result.setText(text)
+    result.setToolTip(plain_tooltip(tip))
+    result.setCheckable(checkable)
     result.clicked.connect(lambda: on_click())
     return result
 

@@ -1,0 +1,157 @@
+"""The real window with real scripts: profile, tune, close, reopen, export."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.ui.driving import (
+    answer,
+    answer_file_dialog,
+    cell_point,
+    click,
+    column_texts,
+    dialog,
+    press,
+    settle_window,
+    type_into,
+    wait_until,
+)
+from workbench.model.tuning import TrialStatus
+from workbench.store.session import Session
+from workbench.ui.shell.profile_dialog import ProfileDialog
+from workbench.ui.tuning.page import TuningPage
+
+SLOW_S = 400
+
+MODEL = """
+import sys
+import torch
+
+@torch.compile
+def squash(x):
+    return (x * 2).sin() + 1
+
+print("<b>hello</b>", sys.argv[1:])
+x = torch.rand(64, 256)
+while True:
+    squash(x)
+"""
+WAITS = """
+import os, time
+print("pid", os.getpid(), flush=True)
+time.sleep(600)
+"""
+
+
+def start_profiling(window, script, source, arguments=""):
+    script.write_text(source)
+    click(window.start_page.cards["profile"])
+    box = dialog(window, ProfileDialog)
+    type_into(box.target, script)
+    type_into(box.arguments, arguments)
+    click(box.start_button)
+    return box
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def children():
+    return {pid for task in Path("/proc/self/task").glob("*/children") for pid in task.read_text().split()}
+
+
+def test_profile_tune_close_reopen_export(new_window, tmp_path):
+    others = children()
+    window = new_window()
+    box = start_profiling(window, tmp_path / "model.py", MODEL, "--name 'two words'")
+    wait_until(lambda: "<b>hello</b> ['--name', 'two words']" in box.output.toPlainText() or box.task is None, SLOW_S)
+    assert box.task is not None, box.error.message.text()
+    settle_window(window, SLOW_S)
+    kernel = window.state.run.kernels[0]
+    assert "fused_add_mul_sin" in kernel.name
+    assert (window.tabs.current_id, window.state.run.info.step_time_source) == ("timeline", "unprofiled")
+    assert column_texts(window.tabs.pages["timeline"].totals.table, "Source")[0] == "model.py:7"
+
+    press(window, "Ctrl+6")
+    page = window.page(TuningPage)
+    type_into(page.options.pattern, "sin")
+    click(page.start_button)
+    wait_until(lambda: page.trials.model.rowCount() or page.live is None, SLOW_S)
+    assert page.workers.isVisible(), window.banners.error.message.text()
+    assert page.workers.workers
+    click(page.pause_button)
+    assert page.live.task.job.paused
+    click(page.pause_button)
+    assert not page.live.task.job.paused
+    window.close()
+    answer(window, "Stop and Close")
+    wait_until(lambda: not window.isVisible(), SLOW_S)
+    assert children() <= others
+    kept = Session.open(tmp_path / "profile.kwb").trials(1)
+    assert kept[0].status == TrialStatus.OK
+
+    window = new_window()
+    click(window.start_page.recent.view.viewport(), cell_point(window.start_page.recent, 0))
+    settle_window(window)
+    press(window, "Ctrl+6")
+    settle_window(window)
+    page = window.page(TuningPage)
+    assert (page.trials.model.rowCount(), page.start_button.text()) == (len(kept), "Resume Tuning")
+    type_into(page.options.budget, 3)
+    press(window, "Ctrl+T")
+    settle_window(window, SLOW_S)
+    assert not window.banners.error.isVisible(), window.banners.error.message.text()
+    assert column_texts(page.kernels, "Verdict")[0] in ("faster", "no gain")
+    assert Session.open(tmp_path / "profile.kwb").trials(1)[: len(kept)] == kept
+
+    press(window, "Ctrl+E")
+    answer_file_dialog(window, tmp_path / "report")
+    settle_window(window)
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert kernel.short_name in report
+    assert column_texts(page.kernels, "Before")[0] in report
+
+
+def test_cancel_stops_the_script_and_keeps_its_output(new_window, tmp_path):
+    window = new_window()
+    box = start_profiling(window, tmp_path / "waits.py", WAITS)
+    wait_until(lambda: "pid " in box.output.toPlainText(), SLOW_S)
+    pid = int(box.output.toPlainText().partition("pid ")[2].split()[0])
+    assert is_running(pid)
+    click(box.cancel_button)
+    settle_window(window)
+    assert not is_running(pid)
+    assert (box.isVisible(), box.status.text()) == (True, "Cancelled.")
+
+
+def test_a_failing_script_shows_its_error(new_window, tmp_path):
+    window = new_window()
+    box = start_profiling(window, tmp_path / "fails.py", "raise ValueError('no data here')")
+    settle_window(window, SLOW_S)
+    assert box.error.isVisible()
+    wait_until(lambda: "ValueError: no data here" in box.output.toPlainText())
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "complaint"),
+    [
+        ("target", "absent.py", "no script at"),
+        ("arguments", "'open", "cannot be read"),
+        ("folder", "/absent", "does not exist"),
+    ],
+)
+def test_the_dialog_names_what_is_wrong(new_window, field, text, complaint):
+    window = new_window()
+    press(window, "Ctrl+R")
+    box = dialog(window, ProfileDialog)
+    type_into(box.target, __file__)
+    type_into(getattr(box, field), text)
+    press(box, "Return")
+    assert complaint in box.error.message.text()
+    assert box.task is None
