@@ -46,6 +46,19 @@ def test_commands_import_neither_qt_nor_torch_nor_alembic(tmp_path, command):
     assert imported & {"PySide6", "pyqtgraph", "torch", "triton", "alembic", "sqlalchemy"} == {"sqlalchemy"}
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_cannot_be_written_is_not_a_failed_gate(unbuffered):
+    def run_into(file):
+        command, env = [sys.executable, "-m", "workbench", "--version"], {**os.environ, "PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, env=env, check=False)
+        return done.returncode, len(done.stderr.splitlines())
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed_pipe, open("/dev/full", "w") as full_disk:
+        assert (run_into(closed_pipe), run_into(full_disk)) == ((141, 0), (3, 1))
+
+
 @pytest.mark.parametrize(
     "theirs",
     [["train.py", "-o", "x", "--help", "--", "y"], ["--", "torchrun", "--", "-o"], ["-m", "pkg", "--quiet"], []],
