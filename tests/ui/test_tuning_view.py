@@ -24,7 +24,6 @@ from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
 from workbench.store.session import Session
 from workbench.ui.theme import theme
 from workbench.ui.tuning.controls import parse_space
-from workbench.ui.tuning.heat_map import FASTEST
 from workbench.ui.tuning.page import TuningPage
 from workbench.ui.tuning.record import Record
 from workbench.ui.widgets.console import Console
@@ -67,6 +66,7 @@ def test_before_against_after_and_the_trials(window):
     ]
     assert "saving of 800 ns a step" in page.summary.text()
     assert column_texts(page.trials, "Time") == ["1.60 µs", "2.00 µs", "2.40 µs", "–", "–"]
+    assert column_texts(page.trials, "XBLOCK") == ["512", "256", "128", "512", "1024"]
     click(page.kernels.view.viewport(), cell_point(page.kernels, 1))
     assert (window.state.selected_kernel, page.trials.model.rowCount()) == (1, 0)
 
@@ -81,7 +81,7 @@ def test_a_wrong_answer_is_never_the_best(window):
         corner = grid.cell_rect(column, row).topLeft().toPoint()
         return image.pixelColor(corner.x() + 4, corner.y() + 4)
 
-    assert fill(2, 0) == FASTEST
+    assert fill(2, 0) == QColor(theme.colors.accent)
     assert fill(2, 1) == fill(3, 1) == QColor(theme.colors.error_base)
     assert fill(0, 1) == QColor(theme.colors.alternate)
     choose(page.heat_map.across, "num_warps")

@@ -187,8 +187,8 @@ class TotalsTable(View):
                 self.table.empty_text = "This run has no kernels, as is usual for eager code on a CPU. Choose Host ops."
             self.table.select_row(None)
             self.table.set_columns(totals.columns, sort_by=totals.columns[1].title)
-            scope = f"the measured {format_time(measured.span_ns)}" if measured else "the whole recording"
-            self.scope.setText(f"{format_time(totals.total_ns)} of {kind} in {scope}" if totals.total_ns else "")
+            scope = f"overlap the measured {format_time(measured.span_ns)}" if measured else "in the whole recording"
+            self.scope.setText(f"{format_time(totals.total_ns)} of {kind} {scope}" if totals.total_ns else "")
             self._follow_kernel()
         if self._again:
             self.refresh()

@@ -9,22 +9,21 @@ from PySide6.QtWidgets import QComboBox, QToolTip, QWidget
 
 from workbench.model.kernel import format_config
 from workbench.model.tuning import Trial
-from workbench.model.units import UNKNOWN, format_time
-from workbench.ui.theme import theme
-from workbench.ui.tuning.record import Knob, has_failed, knob_values
+from workbench.model.units import format_time
+from workbench.ui.theme import faded, theme
+from workbench.ui.tuning.record import Knob, has_failed, knob_label, knob_values
 from workbench.ui.widgets.images import image_menu
 from workbench.ui.widgets.table_model import LEFT, RIGHT
-from workbench.ui.widgets.text import Bar, Label, one_line, plain_tooltip, stack_vertically
+from workbench.ui.widgets.text import Bar, Label, plain_tooltip, stack_vertically
 
 CENTRE = Qt.AlignmentFlag.AlignCenter
-FASTEST, SLOWEST = QColor("#0b5fa5"), QColor("#e3edf7")  # one hue, told apart by lightness alone
 SLOWEST_RATIO = 2.0
 TALLEST_CELL = 46
 LISTED_IN_TOOLTIP = 8
 
 
 def _label(value: Knob) -> str:
-    return UNKNOWN if value is None else one_line(str(value)) or "(none)"
+    return f"{value // 1024}K" if type(value) is int and value and value % 1024 == 0 else knob_label(value)
 
 
 def _best_time(trials: list[Trial]) -> float | None:
@@ -36,8 +35,8 @@ def _result(trial: Trial) -> str:
 
 
 def _shade(slowness: float) -> QColor:
-    fast, slow = (color.getRgb()[:3] for color in (FASTEST, SLOWEST))  # type: ignore[index]
-    return QColor(*(round(a + (b - a) * slowness) for a, b in zip(fast, slow, strict=True)))
+    """One hue, so that it is read by lightness alone."""
+    return faded(theme.colors.accent, 1 - 0.85 * slowness)
 
 
 class Grid(QWidget):
@@ -108,7 +107,7 @@ class Grid(QWidget):
         self._text(
             painter,
             top.translated(0, self.height() - line - 7),
-            "Best time in each cell; darker is faster; × failed",
+            "Best time in each cell; bolder is faster; × failed",
             LEFT,
         )
 
@@ -120,7 +119,7 @@ class Grid(QWidget):
         else:
             slowness = min(math.log(time / best, SLOWEST_RATIO), 1.0) ** 0.6
             painter.fillRect(area, _shade(slowness))
-            ink = QColor("white" if slowness < 0.4 else "#14181f")
+            ink = QColor(colors.on_accent if slowness < 0.35 else colors.text)
             painter.setPen(ink)
             text = format_time(time)
             if (

@@ -7,9 +7,10 @@ from itertools import accumulate
 
 from workbench.model.kernel import Backend, Kernel, format_config
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
-from workbench.model.units import format_time
+from workbench.model.units import UNKNOWN, format_time
 from workbench.ui.theme import CATEGORY_FILLS
 from workbench.ui.widgets.table import Column, format_count
+from workbench.ui.widgets.text import one_line
 
 Knob = int | float | bool | str | None  # None where a config lacks the knob
 
@@ -75,6 +76,10 @@ def knob_values(trials: list[Trial]) -> dict[str, list[Knob]]:
     return dict(sorted(values.items(), key=lambda item: -len(item[1])))
 
 
+def knob_label(value: Knob) -> str:
+    return UNKNOWN if value is None else one_line(str(value)) or "(none)"
+
+
 def _knob_order(value: Knob) -> tuple[int, float, str]:
     return (1, value, "") if isinstance(value, int | float) else (0, 0, "") if value is None else (2, 0, value)
 
@@ -115,6 +120,21 @@ def outcome_columns(record: Record, kernels: list[Kernel], listed: list[int]) ->
     ]
 
 
+def _knob_columns(trials: list[Trial]) -> list[Column]:
+    """One for each knob that varies, so that they can be compared and sorted."""
+    configs = [format_config(trial.config) for trial in trials]
+    columns = []
+    for knob, values in sorted(knob_values(trials).items()):
+        cells = [trial.config.get(knob) for trial in trials]
+        if len(values) < 2:
+            continue
+        if all(value is None or type(value) is int for value in values):
+            columns.append(Column(knob, cells, "{:.0f}".format, tooltips=configs))
+        else:
+            columns.append(Column(knob, [knob_label(cell) for cell in cells], tooltips=configs))
+    return columns or [Column("Config", configs)]
+
+
 def trial_columns(trials: list[Trial]) -> list[Column]:
     results = [
         trial.status.replace("_", " ")
@@ -124,9 +144,9 @@ def trial_columns(trials: list[Trial]) -> list[Column]:
     ]
     columns = [
         Column("#", range(1, len(trials) + 1), format_count),
-        Column("Config", [format_config(trial.config) or "(default)" for trial in trials], stretch=True),
-        Column("Time", [None if has_failed(trial) else trial.time_ns for trial in trials], format_time, bar=True),
-        Column("Result", results, tooltips=[trial.message for trial in trials]),
+        Column("Time", [None if has_failed(trial) else trial.time_ns for trial in trials], format_time),
+        Column("Result", results, stretch=True, tooltips=[trial.message for trial in trials]),
+        *_knob_columns(trials),
     ]
     for title, name in (("Regs", "registers"), ("Spills", "spills")):
         values = [getattr(trial.resources, name, None) for trial in trials]

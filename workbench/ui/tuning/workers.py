@@ -1,5 +1,7 @@
 """What each worker is doing, and how much waits for them."""
 
+from collections import Counter
+
 from PySide6.QtCore import QEvent, QRect
 from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QToolTip, QWidget
@@ -9,7 +11,7 @@ from workbench.ui.theme import FILLS, TEXT_ON_FILL, theme
 from workbench.ui.widgets.table_model import LEFT, RIGHT
 from workbench.ui.widgets.text import plain_tooltip
 
-WIDEST_CHIP = 170
+WIDE_CHIP, NARROW_CHIP, QUEUE_WIDTH = 165, 13, 260
 _BUSY_FILLS = {"compiling": FILLS[0], "measuring": FILLS[5], "restarting": FILLS[1], "starting": FILLS[2]}
 
 
@@ -36,29 +38,30 @@ class WorkerStrip(QWidget):
             f"Queue: {self.queue.to_compile:,} to compile, {self.queue.to_measure:,} to measure" if self.queue else ""
         )
 
+    def _is_roomy(self) -> bool:
+        return len(self.workers) * WIDE_CHIP <= self.width() - QUEUE_WIDTH
+
     def _chips(self) -> list[tuple[QRect, WorkerChanged]]:
-        room = self.width() - self.fontMetrics().horizontalAdvance("Queue: 000 to compile, 000 to measure") - 24
-        width = min(WIDEST_CHIP, room // max(len(self.workers), 1))
-        return [
-            (QRect(8 + place * width, 4, width - 3, self.height() - 9), worker)
-            for place, worker in enumerate(self.workers.values())
-        ]
+        width = WIDE_CHIP if self._is_roomy() else NARROW_CHIP
+        workers = enumerate(self.workers.values())
+        return [(QRect(8 + place * width, 4, width - 3, self.height() - 9), worker) for place, worker in workers]
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        colors = theme.colors
+        colors, chips = theme.colors, self._chips()
         with QPainter(self) as painter:
             painter.fillRect(0, self.height() - 1, self.width(), 1, QColor(colors.border))
             painter.setPen(QColor(colors.muted))
             painter.drawText(self.rect().adjusted(0, 0, -8, -1), RIGHT, self._queue_text())
-            for area, worker in self._chips():
+            if not chips or not self._is_roomy():
+                counts = Counter(worker.state for worker in self.workers.values())
+                text = ", ".join(f"{counts[state]} {state}" for state in sorted(counts)) or "Starting the workers…"
+                painter.drawText(self.rect().adjusted(12 + len(chips) * NARROW_CHIP, 0, 0, -1), LEFT, text)
+            for area, worker in chips:
                 fill = _BUSY_FILLS.get(worker.state)
-                painter.fillRect(area, QColor(fill or colors.hover))
-                painter.setPen(QColor(TEXT_ON_FILL if fill else colors.muted))
-                wordings = (f"{worker.worker}: {worker.state}", worker.state, worker.state[:1])
-                text = next(
-                    (each for each in wordings if self.fontMetrics().horizontalAdvance(each) <= area.width() - 8), ""
-                )
-                painter.drawText(area.adjusted(5, 0, 0, 0), LEFT, text)
+                painter.fillRect(area, QColor(fill or colors.border))
+                if self._is_roomy():
+                    painter.setPen(QColor(TEXT_ON_FILL if fill else colors.text))
+                    painter.drawText(area.adjusted(6, 0, 0, 0), LEFT, f"{worker.worker}: {worker.state}")
 
     def event(self, event: QEvent) -> bool:
         if not isinstance(event, QHelpEvent):

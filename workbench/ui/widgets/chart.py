@@ -19,7 +19,7 @@ class UnitAxis(pg.AxisItem):  # type: ignore[misc]
         super().__init__(orientation)
         self._format = format
         self.enableAutoSIPrefix(False)
-        self.setStyle(maxTextLevel=0)
+        self.setStyle(maxTextLevel=0, maxTickLevel=0)
 
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
         return [self._format(10**value if self.logMode else value) for value in values]
