@@ -1,6 +1,7 @@
 """The real window with real scripts: profile, tune, close, reopen, export."""
 
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ import torch
 
 @torch.compile
 def squash(x):
-    return (x * 2).sin() + 1
+    return (x * 2).sin() + OFFSET
 
 print("<b>hello</b>", sys.argv[1:])
 x = torch.rand(64, 256)
@@ -69,7 +70,9 @@ def children():
 def test_profile_tune_close_reopen_export(new_window, tmp_path):
     others = children()
     window = new_window()
-    box = start_profiling(window, tmp_path / "model.py", MODEL, "--name 'two words'")
+    # A kernel of its own: trials of an earlier test run, from a kept cache, would leave no time to pause.
+    source = MODEL.replace("OFFSET", f"1.{zlib.crc32(bytes(tmp_path))}")
+    box = start_profiling(window, tmp_path / "model.py", source, "--name 'two words'")
     wait_until(lambda: "<b>hello</b> ['--name', 'two words']" in box.output.toPlainText() or box.task is None, SLOW_S)
     assert box.task is not None, box.error.message.text()
     settle_window(window, SLOW_S)
