@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.importers.formats import Format, detect_format
-from workbench.importers.reading import refusal
+from workbench.importers.reading import RefusedError, display_name
 from workbench.importers.snapshot import read_snapshot
 from workbench.importers.trace import read_trace
 from workbench.model.errors import InputError
@@ -43,16 +43,15 @@ def read_runs(path: Path, job: Job, inductor_cache: Path | None = None) -> Itera
         yield _read_file(path, job, inductor_cache)
         return
     files = _files_in(path)
-    skipped = []
+    skipped = 0
     for index, file in enumerate(files):
         try:
             yield _read_file(file, Share(job, index, len(files)), inductor_cache)
-        except InputError as error:
-            skipped.append(str(error))
-            job.emit(Notice(f"Skipped a file. {error}"))
-    if len(skipped) == len(files):
-        error = refusal(path, "the folder holds no trace and no memory snapshot")
-        raise InputError(str(error), "\n".join(skipped))
+        except RefusedError as error:
+            skipped += 1
+            job.emit(Notice(f"Skipped {display_name(file)}: {error.cause}."))
+    if skipped == len(files):
+        raise RefusedError(path, "the folder holds no trace and no memory snapshot")
 
 
 def _read_file(path: Path, job: Job, inductor_cache: Path | None) -> Run:
@@ -65,7 +64,7 @@ def _read_file(path: Path, job: Job, inductor_cache: Path | None) -> Run:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Those in the folder, and in folders below it that are named for a rank. rank2 comes before rank10."""
+    """Those in the folder and in its folders named for a rank. rank2 comes before rank10."""
 
     def visible(parent: Path) -> list[Path]:
         try:
@@ -77,5 +76,7 @@ def _files_in(folder: Path) -> list[Path]:
         return re.sub(r"\d+", lambda number: number[0].zfill(24), str(path))
 
     entries = visible(folder)
-    entries += [path for entry in entries if os.path.isdir(entry) and "rank" in entry.name.lower() for path in visible(entry)]
+    entries += [
+        path for entry in entries if os.path.isdir(entry) and "rank" in entry.name.lower() for path in visible(entry)
+    ]
     return sorted((path for path in entries if os.path.isfile(path)), key=natural)

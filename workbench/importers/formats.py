@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 
 from workbench.importers.limits import LIMITS, LimitError
-from workbench.importers.reading import refusal
+from workbench.importers.reading import RefusedError
 from workbench.importers.repairs import Repairs
 from workbench.importers.unpack import read_chunks, text_encoding
 from workbench.model.job import Job
@@ -21,6 +21,7 @@ class Format(Enum):
 
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\(dp\d+\n|\}q\x00")
+_JSON = re.compile(r'\{|\[\s*([\[\]{"]|-?[\d.]+\s*[,\]]|$)')
 _DAMAGED_TRACE = re.compile(r'"traceEvents"\s*:|"schemaVersion"\s*:|"ph"\s*:\s*"')
 _OTHERS = [
     (re.compile(pattern, re.DOTALL), description)
@@ -32,7 +33,7 @@ _OTHERS = [
         (rb"\x1f\x8b|\x28\xb5\x2f\xfd", "compressed twice; unpack it once first"),
         (rb"version https://git-lfs", "a Git LFS pointer; fetch the file itself with git lfs pull"),
         (rb"NVIDIA Tegra Profiler Report|NVR\0", "an Nsight report"),
-        (rb'==PROF==|"ID","Process ID"', "an Nsight Compute CSV file"),
+        (rb'==(PROF|WARNING)== |"ID","Process ID"', "an Nsight Compute CSV file"),
         (rb"%PDF", "a PDF document"),
         (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image"),
         (rb"\x7fELF|MZ\x90", "a program or a library"),
@@ -48,7 +49,7 @@ _OTHERS = [
 def detect_format(path: Path) -> Format:
     """Raises InputError for a file in none of the formats."""
     if os.path.exists(path) and not os.path.isfile(path):
-        raise refusal(path, "it is not a regular file")
+        raise RefusedError(path, "it is not a regular file")
     repairs = Repairs()
     head = b""
     try:
@@ -56,22 +57,22 @@ def detect_format(path: Path) -> Format:
             while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
                 head += chunk
     except LimitError as error:
-        raise refusal(path, str(error), "Record a shorter trace.") from None
+        raise RefusedError(path, str(error), "Record a shorter trace.") from None
     head = head[:_HEAD_BYTES]
     if not head:
         cause = "it is compressed, but is cut short or damaged before any of its data" if repairs else "it is empty"
-        raise refusal(path, cause, "Copy or record it again.")
+        raise RefusedError(path, cause, "Copy or record it again.")
     if _PICKLE.match(head):
         return Format.PICKLE
     for pattern, description in _OTHERS:
         if pattern.match(head):
-            raise refusal(path, f"it seems to be {description}")
+            raise RefusedError(path, f"it seems to be {description}")
     encoding, mark_bytes = text_encoding(head)
     text = head[mark_bytes:].decode(encoding, "replace").lstrip()
     if not text and len(head) < _HEAD_BYTES:
-        raise refusal(path, "it holds only white space", "Copy or record it again.")
-    if not text or text[0] in "{[" or _DAMAGED_TRACE.search(text):
+        raise RefusedError(path, "it holds only white space", "Copy or record it again.")
+    if not text or _JSON.match(text) or _DAMAGED_TRACE.search(text):
         return Format.JSON
     if re.search("[\0-\b\ufffd]", text[:-4]):
-        raise refusal(path, "it seems to be binary data of an unknown kind")
-    raise refusal(path, f"it seems to be plain text, which begins {text.splitlines()[0][:60]!r}")
+        raise RefusedError(path, "it seems to be binary data of an unknown kind")
+    raise RefusedError(path, f"it seems to be plain text, which begins {text.splitlines()[0][:60]!r}")

@@ -14,7 +14,7 @@ _ORIGINS = re.compile(r"^# kernel path: (.+)\n#.*Original ATen: \[(.*)\]$", re.M
 _SIGNATURE = re.compile(r"^def triton_\w*\((.*)\):$", re.MULTILINE)
 _EXTENT = re.compile(r"(?:x|y|z|r\d*_?)numel")
 # An index that is computed from loaded data, or a load under a computed mask, may touch any share of a tensor.
-_IRREGULAR = re.compile(r"tl\.(?:load|store)\(\w+ \+ \([^,]*tmp|tl\.load\([^,]*, [^,]*tmp|tl\.atomic_|ws_ptr")
+_IRREGULAR = re.compile(r"tl\.(?:load|store)\(\w+ \+ \([^,\n]*tmp|tl\.load\([^,\n]*, [^,\n]*tmp|tl\.atomic_|ws_ptr")
 
 
 def module_name(kernel_file: str) -> str:

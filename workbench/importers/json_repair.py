@@ -18,7 +18,7 @@ _NEXT_EVENT = re.compile(rb"\}\s*,\s*" + EVENT_START)
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _VALID_STRING = re.compile(rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
 _AFTER_KEY = re.compile(rb"\s*:")
-_AFTER_MEMBER = re.compile(rb'\s*(?:(?:,\s*)*"(?:[^"\\\n]|\\.){1,200}"\s*:|(?:,\s*)*\}\s*(?:[,\]}{"]|\Z)|,?\s*\Z)')
+_AFTER_MEMBER = re.compile(rb'\s*(?:(?:,\s*)*"(?:[^"\\\n]|\\.){1,200}"\s*:|(?:,\s*)*\}\s*(?:[,\]}{]|\Z)|,?\s*\Z)')
 _AFTER_ITEM = re.compile(rb'\s*(?:,\s*["\[\]{\w-]|\]\s*(?:[,\]}]|\Z)|,?\s*\Z)')
 _BARE = re.compile(rb'[^,:"\[\]{}\r\n]*')
 _LITERAL = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null")
@@ -59,12 +59,12 @@ class Mender:
         self.position = 0
         self.repairs = Repairs()
 
-    def value(self, follower: re.Pattern[bytes] = _AFTER_MEMBER, depth: int = 0) -> bytes:
+    def value(self, in_array: bool, depth: int = 0) -> bytes:
         first = self._peek()
         if first == b'"':
-            return self._string(follower)
+            return self._string(_AFTER_ITEM if in_array else _AFTER_MEMBER)
         if first not in b"[{":
-            return self._bare()
+            return self._bare(may_be_empty=depth > 0 and not in_array)
         if depth > self._nesting_limit:
             raise too_deep(self._nesting_limit)
         self.position += 1
@@ -80,12 +80,12 @@ class Mender:
                 self.position += 1
                 return first + b",".join(parts) + closer
             if first == b"[":
-                parts.append(self.value(_AFTER_ITEM, depth + 1))
+                parts.append(self.value(in_array=True, depth=depth + 1))
             elif character == b'"':
                 key = self._string(_AFTER_KEY)
                 self._peek()
                 self.position += 1
-                parts.append(key + b":" + self.value(_AFTER_MEMBER, depth + 1))
+                parts.append(key + b":" + self.value(in_array=False, depth=depth + 1))
             else:
                 raise UnreadableError
 
@@ -96,7 +96,7 @@ class Mender:
             raise IncompleteError
         return self._text[self.position : self.position + 1]
 
-    def _bare(self) -> bytes:
+    def _bare(self, may_be_empty: bool) -> bytes:
         match = _BARE.match(self._text, self.position)
         if match is None or match.end() == len(self._text):
             raise IncompleteError
@@ -104,7 +104,7 @@ class Mender:
         word = match[0].strip()
         if _LITERAL.fullmatch(word):
             return word
-        if not word and self._peek() not in b",}":
+        if not word and (not may_be_empty or self._peek() not in b",}"):
             raise UnreadableError
         self.repairs.add(Repair.BARE_WORD)
         return msgspec.json.encode(word.decode(errors="replace"))
@@ -121,7 +121,7 @@ class Mender:
             if end < 0:
                 raise IncompleteError
             # A string that lost its closing quote must not swallow the events after it.
-            if _NEXT_EVENT.search(text, previous, end + 16):
+            if (seam := _NEXT_EVENT.search(text, previous, end + 16)) and seam.start() < end:
                 raise UnreadableError
             if follower.match(text, end + 1):
                 self.position = end + 1

@@ -22,9 +22,9 @@ _KERNEL_PATTERNS = {
     Category.COMMUNICATION: r"[nr]ccl|nvshmem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce",
     Category.FOREACH: r"multi_tensor_apply",
     Category.ATTENTION: r"attention|attn|sdpa|fmha|flash_?(fwd|bwd)|(^|_)mha_",
-    Category.COPY: r"nchwtonhwc|nhwctonchw|direct_copy|copy_kernel|batchedcopy|^memcpy|tensortransform|batched_transpose",
+    Category.COPY: r"nchwtonhwc|nhwctonchw|copy_kernel|batchedcopy|^memcpy|tensortransform|batched_transpose",
     Category.CONVOLUTION: r"conv(?!ert|ers)|[dw]grad|fprop|winograd|scudnn|igemm_(fwd|bwd|wrw)",
-    Category.MATMUL: r"gemm|gemv|matmul|nvjet|^cijk_|(^|_)b?mm_|splitkreduce|wvsplitk",
+    Category.MATMUL: r"(?<!fb)gemm|gemv|matmul|nvjet|^cijk_|(^|_)b?mm_|splitkreduce|wvsplitk",
     Category.REDUCTION: r"reduc|softmax|norm(?!al)|bn_[fb]w|moments|gammabeta",
     Category.POINTWISE: r"elementwise|fused_dropout",
 }
@@ -40,7 +40,7 @@ _KERNEL_RULES = [(category, re.compile(pattern)) for category, pattern in _KERNE
 _OP_RULES = [(category, re.compile(pattern)) for category, pattern in _OP_PATTERNS.items()]
 
 _MANGLED_TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][0-9A-Z]{0,2}_|U[lt]|E\d*_|(\d{1,4})|.")
-_GENERIC = re.compile(r"elementwise|^reduce_kernel|multi_tensor_apply|^(device_)?kernel\d?$|^kernel_?entry$", re.I)
+_GENERIC = re.compile(r"elementwise|^reduce_kernel|multi_tensor_apply|^(device_)?kernel\d?$|^k(ernel_?)?entry$", re.I)
 _SCAFFOLD = re.compile(
     r"(at|native|c10|std|detail|cuda|memory|void|lambda|operator|const|unsigned|int|long|float|double|bool|char|signed"
     r"|short|true|false|[Aa]rray|BFloat16|Half|ReduceOp|func_wrapper_t|[AB]?(Un|Bin)aryFunctor|\w+_internal|_GLOBAL__\w+"
@@ -71,7 +71,7 @@ def short_name(name: str) -> str:
     scopes, words = _parts(name)
     short = scopes[-1] if scopes else name
     if words and _GENERIC.search(short):
-        short = words[0] if short.lower().startswith(("kernel", "device_kernel")) else f"{short}<{words[0]}>"
+        short = words[0] if short.lower().startswith(("kernel", "kentry", "device_kernel")) else f"{short}<{words[0]}>"
     if len(short) > _LONGEST_SHORT_NAME:
         # The end of a generated name is the number that tells it from its neighbours.
         short = f"{short[: _LONGEST_SHORT_NAME - 13]}…{short[-12:]}"

@@ -17,8 +17,10 @@ def display_name(path: Path, whole: bool = False) -> str:
     return (str(path) if whole else path.name).encode(errors="replace").decode()
 
 
-def refusal(path: Path, cause: str, advice: str = _WHAT_OPENS) -> InputError:
-    return InputError(f"Cannot import {display_name(path, whole=True)}: {cause}. {advice}")
+class RefusedError(InputError):
+    def __init__(self, path: Path, cause: str, advice: str = _WHAT_OPENS) -> None:
+        super().__init__(f"Cannot import {display_name(path, whole=True)}: {cause}. {advice}")
+        self.cause = cause
 
 
 @contextmanager

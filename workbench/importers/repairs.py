@@ -2,6 +2,7 @@
 
 from collections import Counter
 from enum import Enum
+from typing import SupportsInt
 
 from workbench.model.run import RunInfo
 
@@ -15,9 +16,11 @@ class Repair(Enum):
     BACKSLASH = "Strings with unescaped backslashes, kept as written"
     BARE_WORD = "Values that are not JSON (such as N/A), kept as text"
     COMMA = "Missing or extra commas, ignored"
+    BRACKET = "Runs of events outside any array, kept"
     UNREADABLE = "Unreadable events or stretches of text, left out"
     FIELD_TYPE = "Events with a field of the wrong type, converted"
     NO_TIME = "Events with no usable time, left out"
+    ZERO_TIME = "Events stamped 0 in a trace that begins days later, moved to its start"
     NO_DURATION = "Events with a missing, negative or impossible duration, given none"
     NO_PHASE = "Events that do not say what type they are, kept"
     NO_END = "Begin events with no end, extended to the end of the trace"
@@ -30,8 +33,8 @@ class Repair(Enum):
 
 
 class Repairs(Counter[Repair]):
-    def add(self, repair: Repair, count: int = 1) -> None:
-        if count:
+    def add(self, repair: Repair, count: SupportsInt = 1) -> None:
+        if int(count):
             self[repair] += int(count)
 
     def report(self, info: RunInfo) -> None:

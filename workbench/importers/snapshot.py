@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from workbench.analysis.memory import summarize
 from workbench.importers.lifetimes import Changes, pair_by_address, replay_ranges
 from workbench.importers.limits import LIMITS, LimitError, Limits
-from workbench.importers.reading import collector_paused, display_name, refusal
+from workbench.importers.reading import RefusedError, collector_paused, display_name
 from workbench.importers.repairs import Repair, Repairs
 from workbench.importers.safe_pickle import DamagedPickleError, NamesGlobalError, load_plain
 from workbench.importers.snapshot_sites import SiteTable, clean_text
@@ -83,19 +83,19 @@ def _load(path: Path, job: Job, repairs: Repairs, limits: Limits) -> Any:
         data.writelines(read_chunks(path, Job(relay), repairs, limits.snapshot_bytes, limits))
         return load_plain(data.getvalue(), lambda share: job.progress(f"Reading {path.name}", 0.1 + 0.6 * share))
     except NamesGlobalError:
-        raise refusal(
+        raise RefusedError(
             path,
             "it is a pickle that names a class or a function, and loading that could run code",
             "Nothing in it was run. A snapshot from torch.cuda.memory._dump_snapshot() holds only plain data.",
         ) from None
     except DamagedPickleError as error:
-        raise refusal(
+        raise RefusedError(
             path,
             f"it seems to be a pickle, such as a memory snapshot, but {error}",
             "Part of a snapshot gives wrong sizes, so copy or record it again.",
         ) from None
     except LimitError as error:
-        raise refusal(path, str(error), "Record fewer entries, with max_entries.") from None
+        raise RefusedError(path, str(error), "Record fewer entries, with max_entries.") from None
 
 
 def _build(path: Path, snapshot: Any, job: Job, repairs: Repairs, origin_ns: int | None) -> Run:
@@ -104,7 +104,7 @@ def _build(path: Path, snapshot: Any, job: Job, repairs: Repairs, origin_ns: int
     if type(snapshot) is not dict or type(snapshot.get("segments")) is not list:
         keys = [clean_text(key)[:40] for key in snapshot][:8] if type(snapshot) is dict else []
         contents = f"a {type(snapshot).__name__}" + (f" with the keys {', '.join(keys)}" if keys else "")
-        raise refusal(path, f"it is a pickle of {contents}, not a memory snapshot")
+        raise RefusedError(path, f"it is a pickle of {contents}, not a memory snapshot")
 
     segments: dict[int, list[Record]] = defaultdict(list)
     for segment in _records(snapshot["segments"], repairs):

@@ -43,7 +43,7 @@ def fill_steps(info: RunInfo, timeline: Timeline) -> None:
     events = np.flatnonzero(on_host & (timeline.kind == EventKind.ANNOTATION))
     events = events[named(timeline, events, _MARK)]
     starts, durations = timeline.start_ns[events].tolist(), timeline.duration_ns[events].tolist()
-    marks = zip(map(timeline.name_of, events), starts, durations, strict=True)
+    marks = zip(map(timeline.name_of, events.tolist()), starts, durations, strict=True)
     steps, marker = steps_from_marks([(name, start, start + duration) for name, start, duration in marks])
     if len(steps) > 1 and _is_stub(steps, timeline):
         steps.pop()

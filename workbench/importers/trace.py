@@ -9,7 +9,7 @@ import numpy as np
 from workbench.importers.inductor_cache import InductorCache
 from workbench.importers.limits import LIMITS, LimitError, Limits
 from workbench.importers.nesting import Nesting, is_op
-from workbench.importers.reading import collector_paused, display_name, refusal
+from workbench.importers.reading import RefusedError, collector_paused, display_name
 from workbench.importers.repairs import Repair, Repairs
 from workbench.importers.steps import fill_steps
 from workbench.importers.totals import fill_totals
@@ -75,18 +75,20 @@ def _read_columns(
                 if not (document.has_events_key or columns.has_phases) and repairs.total() > _MISFITS_BEFORE_REFUSAL:
                     break
         except LimitError as error:
-            raise refusal(path, str(error), "No profiler writes such a file; record a shorter trace.") from None
+            raise RefusedError(path, str(error), "No profiler writes such a file; record a shorter trace.") from None
     is_cut = repairs[Repair.CUT_SHORT] or repairs[Repair.PACKING]
     if columns.has_phases or (document.has_events_key and not is_cut):
         return document.header
     if document.has_events_key or (is_cut and "schemaVersion" in document.first_keys):
-        raise refusal(path, "it seems to be a trace that ends before its first event", "Copy or record it again.")
+        raise RefusedError(path, "it seems to be a trace that ends before its first event", "Copy or record it again.")
     if document.is_array and not repairs and not columns.args.rows:
         return document.header
     if document.first_keys:
         keys = ", ".join(repr(key[:40]) for key in dict.fromkeys(document.first_keys))
-        raise refusal(path, f"it seems to be JSON, but has no trace events (its keys include {keys})")
-    raise refusal(path, f"it seems to be {'a JSON array' if document.is_array else 'JSON'} with no trace events in it")
+        raise RefusedError(path, f"it seems to be JSON, but has no trace events (its keys include {keys})")
+    raise RefusedError(
+        path, f"it seems to be {'a JSON array' if document.is_array else 'JSON'} with no trace events in it"
+    )
 
 
 def _other_events(trace: Assembled, columns: TraceColumns) -> dict[str, int]:

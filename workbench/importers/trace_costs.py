@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from workbench.importers.inductor_cache import stated_number, streamed_bytes
 from workbench.importers.nesting import Indices
 from workbench.importers.numbering import Numbering
-from workbench.importers.op_cost import Call, Cost, base_name, call_cost, is_arithmetic, is_elementwise
+from workbench.importers.op_cost import Call, Cost, base_name, call_cost, is_elementwise
 from workbench.importers.trace_args import ArgsPacker
 from workbench.importers.trace_event import plain_value
 from workbench.model.kernel import Category, Kernel
@@ -99,17 +99,6 @@ def read_forms(timeline: Timeline, args: ArgsPacker, ops: Indices) -> tuple[list
         numbers[places] = numbering.number_all(zip(timeline.name[distinct[places]].tolist(), texts, strict=True))
     forms = [_form(timeline.names[name], tuple(text.split(b"\0"))) for name, text in numbering.values_in_order]
     return forms, numbers[inverse]
-
-
-def arithmetic_op_around(timeline: Timeline, ops: Indices, parents: NDArray[np.int32]) -> NDArray[np.int32]:
-    """For each op, the nearest matmul, convolution or attention, itself included, or -1."""
-    counts = np.array([name.startswith("aten::") and is_arithmetic(name) for name in timeline.names], bool)
-    found = ops.astype(np.int32)
-    pending = np.flatnonzero(found >= 0)
-    while len(pending := pending[~counts[timeline.name[found[pending]]]]):
-        found[pending] = parents[found[pending]]
-        pending = pending[found[pending] >= 0]
-    return found
 
 
 @dataclass

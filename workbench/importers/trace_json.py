@@ -8,6 +8,7 @@ fall changes the speed, and never the result.
 
 import re
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -28,10 +29,12 @@ from workbench.model.units import format_bytes
 _LARGEST_PIECE = 1 << 20
 _SMALLEST_PIECE = 1 << 9
 _BATCH_BYTES = 1 << 19
+_BATCH_PIECES = 2000
 _LOOKAHEAD = 1 << 10  # more than any pattern here or in the mender needs to see past a value
 
 _BETWEEN_EVENTS = re.compile(rb"\}(?=\s*,\s*" + EVENT_START + rb")")
-_FOOTHOLD = re.compile(rb'(?P<events>"traceEvents"\s*:\s*\[)|(?:(?<=[,\[}\]])|(?<=\s\s)|(?<=,\s))' + EVENT_START)
+_BETWEEN_OBJECTS = re.compile(rb"\}(?=\s*,\s*\{)")
+_FOOTHOLD = re.compile(rb'(?P<events>"traceEvents"\s*:\s*\[)|(?:(?<=[,\[}\]\n])|(?<=\s\s)|(?<=,\s))' + EVENT_START)
 _KEY = re.compile(rb'("(?:[^"\\\x00-\x1f]|\\.){0,500}")\s*:')
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
@@ -66,7 +69,10 @@ class TraceJson:
                     self._position += 1
                     yield from self._members()
                 else:
-                    self._skip_damage(stay=first == b"{")
+                    if first == b"{":
+                        self._repairs.add(Repair.BRACKET)
+                    else:
+                        self._skip_damage()
                     yield from self._events()
                     if self.has_events_key:
                         yield from self._members(seen=True)
@@ -83,10 +89,10 @@ class TraceJson:
                     self.has_events_key = True
                     self._position += 1
                     yield from self._events()
-                elif self._peek() == b"[" and self._at_event(skip=1, needs_phase=True):
+                elif self._peek() == b"[" and not self.has_events_key and self._at_event(skip=1):
                     raise UnreadableError  # the events, under a damaged key
                 else:
-                    value = self._value()
+                    value = self._value(in_array=False)
                     if _HEADER_KEYS.fullmatch(key):
                         check_nesting(value, self._limits.nesting)
                         self.header[key] = plain_value(value)
@@ -99,18 +105,25 @@ class TraceJson:
         if match is None:
             raise UnreadableError
         self._position = match.end()
-        key = match[1][1:-1].decode(errors="replace")
+        try:
+            key = msgspec.json.decode(match[1], type=str)
+        except msgspec.DecodeError:
+            self._repairs.add(Repair.BACKSLASH)
+            key = match[1][1:-1].decode(errors="replace")
         if len(self.first_keys) < _KEYS_TO_NAME:
             self.first_keys.append(key)
         return key
 
     def _events(self) -> Iterator[list[Event]]:
         batch: list[Event] = []
-        batch_bytes = 0
+        batch_bytes = pieces = 0
         piece_bytes = _SMALLEST_PIECE
         seen = False
         try:
             while not self._closes(b"]", seen):
+                # Read as a value, a stray bracket would swallow all later events.
+                if (seen or self.has_events_key) and self._peek() == b"[":
+                    self._skip_damage()
                 seen = True
                 while piece_bytes >= _SMALLEST_PIECE and (piece := self._piece(piece_bytes)):
                     try:
@@ -122,18 +135,19 @@ class TraceJson:
                         piece_bytes = min(piece_bytes * 2, _LARGEST_PIECE)
                         break
                 else:
-                    piece_bytes = min(max(piece_bytes * 2, _SMALLEST_PIECE), _LARGEST_PIECE)
                     try:
-                        piece = b"[%b]" % self._value()
+                        piece = b"[%b]" % self._value(in_array=True)
                     except UnreadableError:
                         self._skip_damage()
                         seen = False
                         continue
                     batch += decode_events(piece, self._repairs)
+                    piece_bytes = min(max(4 * len(piece), _SMALLEST_PIECE), _LARGEST_PIECE)
                 batch_bytes += len(piece)
-                if batch_bytes >= _BATCH_BYTES:
+                pieces += 1
+                if batch_bytes >= _BATCH_BYTES or pieces >= _BATCH_PIECES:
                     yield batch
-                    batch, batch_bytes = [], 0
+                    batch, batch_bytes, pieces = [], 0, 0
         except IncompleteError:
             yield batch
             raise
@@ -145,14 +159,12 @@ class TraceJson:
         self._fill(size)
         start = self._position
         end = min(start + size, len(self._text))
-        reach = _LOOKAHEAD
-        while not (cuts := list(_BETWEEN_EVENTS.finditer(self._text, max(start, end - reach), end))):
-            if end - reach <= start:
-                return b""
-            reach *= 8
-        return b"".join((b"[", memoryview(self._text)[start : cuts[-1].end()], b"]"))
+        for seam, reach in product((_BETWEEN_EVENTS, _BETWEEN_OBJECTS), (_LOOKAHEAD, 32 * _LOOKAHEAD)):
+            if cuts := list(seam.finditer(self._text, max(start, end - reach), end)):
+                return b"".join((b"[", memoryview(self._text)[start : cuts[-1].end()], b"]"))
+        return b""
 
-    def _value(self) -> bytes:
+    def _value(self, in_array: bool) -> bytes:
         """The next value as valid JSON. It is looked for in windows whose sizes do not depend on the chunks."""
         size = 4 * _LOOKAHEAD
         while True:
@@ -160,7 +172,7 @@ class TraceJson:
             window = self._text[self._position : self._position + size]
             is_last = len(window) < size
             try:
-                value, length, repairs = self._parse(window, is_last)
+                value, length, repairs = self._parse(window, is_last, in_array)
                 if length > self._limits.event_bytes:
                     break
                 if is_last or length + _LOOKAHEAD <= size:
@@ -175,7 +187,7 @@ class TraceJson:
             size = min(size * 4, self._limits.event_bytes + _LOOKAHEAD)
         raise LimitError(f"one of its values is larger than the limit of {format_bytes(self._limits.event_bytes)}")
 
-    def _parse(self, window: bytes, is_last: bool) -> tuple[bytes, int, Repairs]:
+    def _parse(self, window: bytes, is_last: bool, in_array: bool) -> tuple[bytes, int, Repairs]:
         try:
             _decode_raw(window)
         except RecursionError:
@@ -188,7 +200,7 @@ class TraceJson:
             if "truncated" in str(error) and not is_last:
                 raise IncompleteError from None
         mender = Mender(window, self._limits.nesting)
-        return mender.value(), mender.position, mender.repairs
+        return mender.value(in_array), mender.position, mender.repairs
 
     def _closes(self, closer: bytes, seen: bool) -> bool:
         """Passes the commas before the next item, and the closing bracket if that comes instead."""
@@ -203,14 +215,11 @@ class TraceJson:
         self._position += closes
         return closes
 
-    def _at_event(self, skip: int = 0, needs_phase: bool = False) -> bool:
+    def _at_event(self, skip: int = 0) -> bool:
         self._fill(_LOOKAHEAD)
         ahead = self._text[self._position + skip : self._position + _LOOKAHEAD].lstrip()
-        if not re.match(EVENT_START, ahead):
-            return False
-        if needs_phase:
-            return b'"ph"' in ahead.partition(b"]")[0] and not self.has_events_key
-        return self.is_array or self.has_events_key
+        own = ahead.partition(b"]")[0].partition(b'"traceEvents"')[0]
+        return bool(re.match(EVENT_START, ahead)) and (self.is_array or self.has_events_key or b'"ph"' in own)
 
     def _skip_damage(self, stay: bool = False) -> None:
         """Moves to the next thing that looks like an event."""

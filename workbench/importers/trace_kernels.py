@@ -11,8 +11,9 @@ from workbench.importers.inductor_cache import InductorCache, module_name
 from workbench.importers.kernel_names import kernel_category, short_name
 from workbench.importers.nesting import Indices
 from workbench.importers.numbering import Numbering
+from workbench.importers.op_cost import is_arithmetic
 from workbench.importers.trace_args import ArgsPacker
-from workbench.importers.trace_costs import Form, KernelCalls, arithmetic_op_around, fill_costs, read_forms
+from workbench.importers.trace_costs import Form, KernelCalls, fill_costs, read_forms
 from workbench.importers.trace_header import whole_number
 from workbench.importers.trace_links import named
 from workbench.importers.trace_sites import SiteFinder
@@ -37,7 +38,7 @@ def collect_kernels(
     # The op around a graph launch says nothing of any one kernel in the graph.
     op = np.where((around >= 0) & (timeline.kind[around] == EventKind.OP), around, -1)
     op[named(timeline, launch, _GRAPH_LAUNCH)] = -1
-    arithmetic = arithmetic_op_around(timeline, op, sites.op_parents)
+    arithmetic = sites.nearest(op, np.array([is_arithmetic(name) for name in timeline.names], bool))
     forms, numbers = read_forms(timeline, args, np.concatenate((op, arithmetic)))
     op_form, arithmetic_form = np.split(numbers, 2)
     duration = timeline.duration_ns[events]

@@ -15,10 +15,8 @@ from workbench.model.timeline import EventKind
 
 _FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _MODULE = "nn.Module: "
-_BACKWARD = ("autograd::engine::evaluate_function", "CompiledFunctionBackward")
+_BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::AccumulateGrad|[A-Z]\w*Backward\d*$")
 _DEEPEST = 500  # frames kept of one stack
-# The profiler strips the entries of sys.path from file names, and without one torch's files pass for the user's.
-_INSTALLED = ("torch/", "triton/", "torch\\", "triton\\")
 
 
 class SiteFinder:
@@ -38,13 +36,20 @@ class SiteFinder:
 
     def backward_node(self, ops: Indices) -> NDArray[np.int32]:
         """The autograd node that each op runs in, or -1."""
-        is_node = np.array([name.startswith(_BACKWARD) for name in self._timeline.names], bool)
+        return self.nearest(ops, self._is_backward_node)
+
+    def nearest(self, ops: Indices, wanted_names: NDArray[np.bool_]) -> NDArray[np.int32]:
+        """Each op itself, or else the innermost op around it, that has one of the names. Failing that, -1."""
         found = ops.astype(np.int32)
         pending = np.flatnonzero(found >= 0)
-        while len(pending := pending[~is_node[self._timeline.name[found[pending]]]]):
+        while len(pending := pending[~wanted_names[self._timeline.name[found[pending]]]]):
             found[pending] = self.op_parents[found[pending]]
             pending = pending[found[pending] >= 0]
         return found
+
+    @cached_property
+    def _is_backward_node(self) -> NDArray[np.bool_]:
+        return np.array([bool(_BACKWARD.match(name)) for name in self._timeline.names], bool)
 
     def number(self, events: Indices, ops: Indices) -> NDArray[np.int32]:
         """A site for each event, given the op around it, or -1 where nothing is known."""
@@ -71,8 +76,7 @@ class SiteFinder:
         if name not in self._frames:
             self._frames[name] = None
             if match := _FRAME.fullmatch(self._timeline.names[name]):
-                file = f"site-packages/{match[1]}" if match[1].startswith(_INSTALLED) else match[1]
-                self._frames[name] = Frame(file, int(match[2]), match[3])
+                self._frames[name] = Frame(match[1], int(match[2]), match[3])
         return self._frames[name]
 
     @cached_property
@@ -91,7 +95,7 @@ class SiteFinder:
         nesting, parents = self._python
         innermost = nesting.around(self._forward_twins(events, ops))
         # Level by level up to the roots, then down again, so that each distinct call is looked at once.
-        levels = []
+        levels: list[NDArray[np.int32]] = []
         calls = innermost
         while len(levels) < _DEEPEST and len(calls := np.unique(calls[calls >= 0])):
             levels.append(calls)

@@ -15,6 +15,7 @@ from workbench.importers.trace_columns import Phase, TraceColumns
 from workbench.model.timeline import Counter, EventKind, Timeline, Track
 
 _ON_DEVICE = (EventKind.KERNEL, EventKind.MEMCPY, EventKind.MEMSET, EventKind.SYNC)
+_DAY_NS = 86_400 * 10**9
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Assembled:
 
 def assemble(columns: TraceColumns, repairs: Repairs) -> Assembled:
     signature, start = columns.signature.take(), columns.start_ns.take()
-    origin = int(start.min()) if len(start) else 0
+    origin = _origin(start, repairs)
     start -= origin
     timeline = Timeline(
         tracks=[],
@@ -74,6 +75,16 @@ def assemble(columns: TraceColumns, repairs: Repairs) -> Assembled:
     return Assembled(timeline, link, points)
 
 
+def _origin(start: NDArray[np.int64], repairs: Repairs) -> int:
+    """CUPTI gives 0 for a time that it failed to take, and one such event would squeeze the rest into a pixel."""
+    origin = int(start.min()) if len(start) else 0
+    if origin == 0 and start.any() and (first := int(start[start > 0].min())) > _DAY_NS:
+        repairs.add(Repair.ZERO_TIME, np.count_nonzero(start == 0))
+        np.maximum(start, first, out=start)
+        return first
+    return origin
+
+
 def _pair_ranges(
     timeline: Timeline, phase: NDArray[np.uint8], link: NDArray[np.int64], columns: TraceColumns, repairs: Repairs
 ) -> NDArray[np.intp]:
@@ -85,7 +96,7 @@ def _pair_ranges(
     is_begin = np.isin(phase[events], (Phase.BEGIN, Phase.ASYNC_BEGIN))
     ids = np.where(phase[events] >= Phase.ASYNC_BEGIN, link[events], 0)
     stacks: dict[tuple[int, int], list[int]] = defaultdict(list)
-    pairs = []
+    pairs: list[int] = []
     keys = zip(timeline.track[events].tolist(), ids.tolist(), strict=True)
     for event, begins_range, key in zip(events.tolist(), is_begin.tolist(), keys, strict=True):
         if begins_range:

@@ -18,6 +18,7 @@ def import_files(paths: Sequence[Path], session_path: Path, job: Job, inductor_c
         for index, path in enumerate(paths):
             yield from read_runs(path, Share(job, index, len(paths)), inductor_cache)
         job.progress(f"Writing {session_path.name}", 1.0)
+        job.raise_if_cancelled()
 
     with Session.open_or_create(session_path) as session:
         return session.add_runs(runs())

@@ -1,0 +1,73 @@
+"""Telling files apart, and folders of ranks."""
+
+import bz2
+import gzip
+import io
+import json
+import zipfile
+
+import pytest
+
+from tests.importers.builders import read_bytes, segment, simple_events, snapshot_bytes, trace_text
+from workbench.importers.files import read_runs
+from workbench.model.errors import InputError
+from workbench.model.job import Job, Notice, Progress
+
+
+def zipped():
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("trace.json", "[]")
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "seems"),
+    [
+        (b"", "it is empty"),
+        (gzip.compress(b""), "it is empty"),
+        (b" \n", "only white space"),
+        (b"\x1f\x8b\x08", "compressed, but is cut short"),
+        (b'{"model_type": "gpt2"}', "JSON, but has no trace events .* 'model_type'"),
+        (b'{"name": "package", "files": [{"name": "a"}]}', "JSON, but has no trace events"),
+        (b"{}", "JSON with no trace events"),
+        (json.dumps(list(range(50_000))).encode(), "a JSON array with no trace events"),
+        (b'[{"name": "Ann", "ts": 5}]', "a JSON array with no trace events"),
+        (b'{"traceEvents": [{"ph": "X", "na', "ends before its first event"),
+        (b"[INFO] starting\n[INFO] done\n", "plain text"),
+        (b"import torch\n", "plain text, which begins 'import torch'"),
+        (b"<!DOCTYPE html>", "a web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"SQLite format 3\0", "SQLite database"),
+        (zipped(), "zip archive"),
+        (bz2.compress(b"[]"), "bzip2"),
+        (gzip.compress(gzip.compress(b"[]")), "compressed twice"),
+        (bytes(range(256)), "binary data"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_says_what_the_file_seems_to_be(tmp_path, data, seems):
+    with pytest.raises(InputError, match=seems):
+        read_bytes(tmp_path, data)
+
+
+def test_a_missing_file_an_empty_folder_and_a_missing_cache_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.json: No such file"):
+        list(read_runs(tmp_path / "absent.json", Job()))
+    with pytest.raises(InputError, match="holds no trace"):
+        list(read_runs(tmp_path, Job()))
+    with pytest.raises(InputError, match="nowhere is not a folder"):
+        read_bytes(tmp_path, b"[]", inductor_cache=tmp_path / "nowhere")
+
+
+def test_a_folder_gives_a_run_for_each_rank_whatever_the_files_are_called(tmp_path):
+    (tmp_path / "w10.pickle").write_bytes(gzip.compress(trace_text(simple_events(1), distributedInfo={"rank": 10})))
+    (tmp_path / "w2.gz").write_bytes(trace_text(simple_events(2), distributedInfo={"rank": 2}))
+    (tmp_path / "w2_rank3.json").write_bytes(snapshot_bytes([segment(512, 512)]))
+    (tmp_path / "notes.txt").write_text("notes")
+    heard = []
+    runs = list(read_runs(tmp_path, Job(heard.append)))
+    assert [(run.info.rank, run.info.kernel_launches) for run in runs] == [(2, 2), (3, None), (10, 1)]
+    assert [event.text[:18] for event in heard if isinstance(event, Notice)] == ["Skipped notes.txt:"]
+    fractions = [event.fraction for event in heard if isinstance(event, Progress)]
+    assert fractions == sorted(fractions) and 0 <= fractions[0] < fractions[-1] <= 1
