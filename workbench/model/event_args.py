@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 import zstandard
 
+_decode_value = msgspec.json.Decoder(float_hook=float).decode  # the hook takes 1e999, which is valid JSON
+
 
 @dataclass
 class EventArgs:
@@ -22,5 +24,5 @@ class EventArgs:
         if decoded is None or decoded[0] != chunk:
             text = zstandard.decompress(self.chunks[chunk])
             decoded = self._decoded = (chunk, msgspec.json.decode(text, type=list[msgspec.Raw]))
-        value = msgspec.json.decode(decoded[1][row - self.first_rows[chunk]])
+        value = _decode_value(decoded[1][row - self.first_rows[chunk]])
         return value if isinstance(value, dict) else {}
