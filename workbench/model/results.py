@@ -1,0 +1,92 @@
+"""What later commands measured about a run. A session keeps each under its KIND; for one subject, the newest counts."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+from workbench.model.kernel import Config, Resources
+from workbench.model.tuning import TrialStatus
+
+CacheMode = Literal["cold", "warm", "graph"]
+
+
+class Benchmark(msgspec.Struct, omit_defaults=True):
+    """One config of one kernel, or one whole compiled graph, timed on its own. Figures are for a mean call."""
+
+    KIND: ClassVar[str] = "benchmark"
+
+    name: str
+    status: TrialStatus
+    cache: CacheMode
+    kernel: int | None = None  # index into Run.kernels; None for a graph
+    config: Config | None = None
+    is_original: bool = True
+    time_ns: float | None = None
+    interval_ns: tuple[float, float] | None = None  # 95%, of the median
+    in_step_ns: float | None = None
+    do_bench_ns: float | None = None
+    bytes: int | None = None
+    resources: Resources | None = None
+    message: str = ""
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return self.bytes / self.time_ns if self.bytes is not None and self.time_ns else None
+
+
+class Variant(msgspec.Struct, omit_defaults=True):
+    """A kernel's source as the user edited it, checked and timed against the original."""
+
+    KIND: ClassVar[str] = "variant"
+
+    kernel: int
+    code: str
+    status: TrialStatus
+    checked: bool = False
+    identical: bool = False
+    before_ns: float | None = None
+    after_ns: float | None = None
+    speedup_interval: tuple[float, float] | None = None  # 95%
+    resources: Resources | None = None
+    message: str = ""
+
+
+class Assembly(msgspec.Struct):
+    KIND: ClassVar[str] = "assembly"
+
+    kernel: int
+    stages: dict[str, str]  # "ttir", "ttgir", "ptx", "sass"
+    binary: bytes  # the cubin
+
+
+class Counters(msgspec.Struct, omit_defaults=True):
+    """Nsight Compute's figures for one launch."""
+
+    KIND: ClassVar[str] = "counters"
+
+    name: str
+    kernel: int | None = None
+    estimated_bytes: int | None = None  # the workbench's own count, for the very shapes that were launched
+    duration_ns: float | None = None
+    dram_bytes: int | None = None  # read and written
+    l1_hit_rate: float | None = None  # this and the next two run from 0 to 1
+    l2_hit_rate: float | None = None
+    occupancy: float | None = None  # achieved
+    metrics: dict[str, float | str] = {}  # all of them, in base units
+
+
+class Verification(msgspec.Struct, omit_defaults=True):
+    """The script rerun with and without the tuned settings."""
+
+    KIND: ClassVar[str] = "verification"
+
+    verdict: Literal["faster", "slower", "no_gain"]
+    before_ns: float
+    after_ns: float
+    speedup: float
+    speedup_interval: tuple[float, float]  # 95%
+    pairs: int  # of reruns
+    applied: list[str]  # kernels that really ran with their tuned config
+    missed: list[str]
+    outputs: Literal["identical", "within_noise", "different", "not_comparable"]
+    outputs_detail: str
