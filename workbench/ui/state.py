@@ -153,14 +153,14 @@ class State(QObject):
         if event != before[1]:
             self.event_changed.emit()
 
-    def reveal_event(self, event: int) -> None:
+    def reveal_event(self, event: int, *, zoom: bool = True) -> None:
         """Selects the event, and moves the visible range no more than is needed to make it out."""
         if self.run is None or self.run.timeline is None:
             return
         start = int(self.run.timeline.start_ns[event])
         duration = int(self.run.timeline.duration_ns[event])
         span = self.visible.span_ns
-        if duration and span > 500 * duration:
+        if zoom and duration and span > 500 * duration:
             span = 50 * duration
         if span != self.visible.span_ns or start > self.visible.end_ns or start + duration < self.visible.start_ns:
             left = start + min(duration, span * 4 // 5) // 2 - span // 2

@@ -58,12 +58,13 @@ def _kernel_totals(run: Run, measured: TimeRange | None, within: Within | None) 
         Column("Mean", time / calls, format_time),
         Column("Category", [GROUPINGS["By category"](each) for each in kernels]),
     ]
-    where_known = [
-        Column("Bandwidth", [each.gb_per_s for each in kernels], format_bandwidth, help=f"The mean {whole}"),
-        Column("Bytes", [each.bytes for each in kernels], format_bytes, help=f"For one call: the mean {whole}"),
-        Column("Source", [each.source.label if each.source else None for each in kernels]),
-    ]
-    columns += [column for column in where_known if any(value is not None for value in column.values)]
+    if any(each.bytes is not None for each in run.kernels):
+        columns += [
+            Column("Bandwidth", [each.gb_per_s for each in kernels], format_bandwidth, help=f"The mean {whole}"),
+            Column("Bytes", [each.bytes for each in kernels], format_bytes, help=f"For one call: the mean {whole}"),
+        ]
+    if any(each.source for each in run.kernels):
+        columns.append(Column("Source", [each.source.label if each.source else None for each in kernels]))
     return Totals(run, KERNELS, columns, rows, int(time.sum()))
 
 

@@ -36,6 +36,8 @@ class StatusBar(QStatusBar):
 
     def _show_job(self) -> None:
         tasks = self.state.jobs.titled
+        if tasks and self.job_text.isHidden():
+            self.message.setText("")
         for widget in (self.job_text, self.progress, self.cancel):
             widget.setVisible(bool(tasks))
         if tasks:

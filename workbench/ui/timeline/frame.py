@@ -16,6 +16,7 @@ from workbench.ui.timeline.slices import SlicePainter
 from workbench.ui.widgets.table_model import LEFT, RIGHT
 from workbench.ui.widgets.text import one_line
 
+OUTSIDE_PX = 60
 PIN_WIDTH = 22
 TITLE_INDENT = 20
 
@@ -217,9 +218,10 @@ class Frame:
         if source is None or target is None:
             return
         self._clip_below(self.scene.ruler_height)
-        start = QPointF(source.left(), source.center().y())
-        end = QPointF(target.left(), target.center().y())
-        bend = QPointF(min(max((end.x() - start.x()) / 2, 14), 80), 0)
+        # A far end is drawn as if just outside, or the arrow would run flat through its lane's labels.
+        least, most = self.scene.left - OUTSIDE_PX, self.scene.right + OUTSIDE_PX
+        start, end = (QPointF(min(max(box.left(), least), most), box.center().y()) for box in (source, target))
+        bend = QPointF(min(max((end.x() - start.x()) / 2, 14), 40), 0)
         path = QPainterPath(start)
         path.cubicTo(start + bend, end - bend, end)
         for side in (-3.5, 3.5):

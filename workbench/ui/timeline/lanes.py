@@ -48,9 +48,10 @@ class Lane:
         self._block_ends = ends[BLOCK - 1 :: BLOCK].copy()
         durations = ends - starts
         self._busy = np.concatenate([[0], np.cumsum(durations)])
-        # Positive floats order as their bits do, so the largest key holds the longest slice's place.
-        keys = durations.astype(np.float32).view(np.int32).astype(np.int64) << 32 | np.arange(len(events))
-        self._keys = np.append(keys, 0)
+        # Ranks take half the memory of durations, and the largest in a range leads straight to its slice.
+        self._by_rank = np.argsort(durations, kind="stable").astype(np.int32)
+        self._ranks = np.zeros(len(events) + 1, np.int32)
+        self._ranks[self._by_rank] = np.arange(len(events))
 
     def __len__(self) -> int:
         return len(self.events)
@@ -72,22 +73,22 @@ class Lane:
             counts += step * (self.ends.take(counts + (step - 1), mode="clip") <= times)
         return np.minimum(counts, len(self))
 
+    def _probe(self, times: Times) -> tuple[Indices, Indices, Times]:
+        """By each time: how many slices have ended, how many have begun, and how long the lane has been busy."""
+        ended = self._count_ended(times)
+        running_ns = np.maximum(times - self.starts.take(ended, mode="clip"), 0) * (ended < len(self))
+        return ended, ended + (running_ns > 0), self._busy.take(ended) + running_ns
+
     def rasterize(self, pixels: Pixels) -> tuple[Indices, NDArray[np.float64]]:
         """For each pixel: the place of its longest slice (-1 for none), and the share of it that slices cover."""
         if np.array_equal(pixels.high[:-1], pixels.low[1:]):
-            ended = self._count_ended(np.append(pixels.low, pixels.high[-1]))
-            first, running = ended[:-1], ended[1:]
+            ended, begun, busy = self._probe(np.append(pixels.low, pixels.high[-1]))
+            first, last, busy_ns = ended[:-1], begun[1:], busy[1:] - busy[:-1]
         else:
-            first, running = self._count_ended(pixels.low), self._count_ended(pixels.high)
-        last = np.minimum(running + (self.starts.take(running, mode="clip") < pixels.high), len(self))
-        filled = first < last
-        if not filled.any():
-            return np.full(len(first), -1), np.zeros(len(first))
-        longest = _reduce_ranges(np.maximum, self._keys, first, last) & 0xFFFFFFFF
-        before = np.maximum(pixels.low - self.starts.take(first, mode="clip"), 0)
-        after = np.maximum(self.ends.take(last - 1, mode="clip") - pixels.high, 0)
-        busy = self._busy[last] - self._busy[first] - before - after
-        return np.where(filled, longest, -1), np.where(filled, busy / (pixels.high - pixels.low), 0.0)
+            (first, _, before), (_, last, after) = self._probe(pixels.low), self._probe(pixels.high)
+            busy_ns = after - before
+        longest = self._by_rank.take(_reduce_ranges(np.maximum, self._ranks, first, last)).astype(np.intp)
+        return np.where(first < last, longest, -1), busy_ns / (pixels.high - pixels.low)
 
     def hit(self, pixels: Pixels, pixel: int, reach: int) -> int | None:
         """The place drawn at `pixel`, or failing that the nearest one within `reach` pixels."""

@@ -51,7 +51,7 @@ def _neighbour(state: State, layout: Layout, direction: int) -> None:
         lane = found[0].lanes[found[1]]
         place = lane.place_of(int(layout.timeline.start_ns[event])) + direction
         if 0 <= place < len(lane):
-            state.reveal_event(int(lane.events[place]))
+            state.reveal_event(int(lane.events[place]), zoom=False)
 
 
 def _to_cause(state: State, layout: Layout) -> None:

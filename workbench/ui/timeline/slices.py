@@ -102,7 +102,11 @@ class SlicePainter:
         draw_strip(painter, area, int(theme.colors.muted[1:], 16), opacity)
         steps = [self.scene.layout.run.info.steps[step] for step in lane.events[places[firsts]]]
         painter.setPen(QColor(theme.colors.text))
-        labels = [f"{step.name} · {format_time(step.end_ns - step.start_ns)}" for step in steps]
+        labels = []
+        for step, width in zip(steps, widths / self.scene.pixel_ratio, strict=True):
+            timed = f"{step.name} · {format_time(step.end_ns - step.start_ns)}"
+            fits = self.metrics.horizontalAdvance(timed) + 2 * LABEL_STEP_PX <= width
+            labels.append(timed if fits else step.name)  # half a number would mislead
         self._paint_labels(painter, area, labels, firsts, widths)
 
     def _paint_labels(

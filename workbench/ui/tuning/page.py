@@ -67,7 +67,7 @@ class TuningPage(View):
         self.start_button = button("Tune", self.start, "primary", "Finished trials are kept, so tuning again resumes.")
         self.pause_button, self.cancel_button = button("Pause", self._toggle_pause), button("Cancel", self._cancel)
         self.summary, self.options, self.workers = ElidedLabel(), OptionsBar(), WorkerStrip()
-        self.kernels, self.trials = Table(), Table(empty_text="No trials yet. Press Tune.")
+        self.kernels, self.trials = Table(), Table()
         self.kernels.bar.row.insertWidget(0, Label("Before and after", "heading"))
         self.kernels.row_selected.connect(lambda row: self.state.select_kernel(self.listed[row]))
         self.trials_title = ElidedLabel(role="heading")
@@ -222,7 +222,9 @@ class TuningPage(View):
             self.listed.index(selected) if selected is not None and selected in self.listed else None
         )
         outcome = None if kernel is None else record.outcomes.get(kernel)
-        self.trials.empty_text = outcome.reason if outcome and outcome.reason else "No trials yet. Press Tune."
+        self.trials.empty_text = outcome.reason if outcome and outcome.reason else "No trials yet."
+        if outcome is None and kernel is not None and is_library_call(run.kernels[kernel]):
+            self.trials.empty_text = "This is a call into a library, which has no config to tune."
         self.trials.set_columns(trial_columns(trials), sort_by="Time", descending=False)
         self.trials_title.setText("Trials" if kernel is None else f"Trials of {run.kernels[kernel].short_name}")
         if record.tried:

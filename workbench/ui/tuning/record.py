@@ -54,7 +54,8 @@ class Record:
 
     def summary(self, kernels: list[Kernel], steps: int) -> str:
         faster = [outcome for outcome in self.outcomes.values() if outcome.verdict == Verdict.FASTER]
-        text = f"{self.trial_count:,} trials · {len(faster):,} of {len(self.outcomes):,} finished kernels are faster"
+        finished = sum(outcome.verdict != Verdict.NOT_TUNED for outcome in self.outcomes.values())
+        text = f"{self.trial_count:,} trials · {len(faster):,} of {finished:,} tuned kernels are faster"
         saved = sum(kernels[each.kernel].total_ns * (1 - 1 / (_speedup(each) or 1)) for each in faster)
         if saved:
             amount = f"{format_time(saved / steps)} a step" if steps else f"{format_time(saved)} in the recording"

@@ -24,7 +24,7 @@ __all__ = ["Column", "Table", "format_count"]
 
 PADDING = 8
 SWATCH = 9
-WIDEST_TEXT = 230
+WIDEST_TEXT = 170
 NARROWEST_STRETCH = 190
 ROWS_MEASURED = 60
 
@@ -197,7 +197,11 @@ class Table(QWidget):
             rows.append(int(np.argmax(np.nan_to_num(column.numbers))))
         measure = self.fontMetrics().horizontalAdvance
         widest = max((measure(column.text(row)[:100]) for row in rows), default=0)
-        widest = min(widest, WIDEST_TEXT) + (SWATCH + 6) * (column.colors is not None) + 14 * column.bar
+        widest = (
+            min(widest, NARROWEST_STRETCH if column.stretch else WIDEST_TEXT)
+            + (SWATCH + 6) * (column.colors is not None)
+            + 14 * column.bar
+        )
         return max(widest, measure(column.title)) + 2 * PADDING + 4
 
     def _fit_columns(self) -> None:
