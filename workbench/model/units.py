@@ -27,7 +27,16 @@ def format_bandwidth(gb_per_s: float | None) -> str:
     """Decimal gigabytes, as data sheets give them."""
     if gb_per_s is None:
         return UNKNOWN
+    if 0 < gb_per_s < 1:
+        return f"{gb_per_s * 1e3:.3g} MB/s" if 1e-3 <= gb_per_s < 0.9995 else f"{gb_per_s:.2g} GB/s"
     return f"{gb_per_s:,.{0 if gb_per_s >= 100 else 1}f} GB/s"
+
+
+def format_flop_rate(tflops: float | None) -> str:
+    if tflops is None:
+        return UNKNOWN
+    value, unit = (tflops, "TFLOP/s") if tflops >= 1 else (tflops * 1e3, "GFLOP/s")
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
 def format_share(fraction: float | None) -> str:
