@@ -29,7 +29,8 @@ def tile(recording, out, size):
     numbers = list(map(int, parts[2::3]))
     span = int(max(event["ts"] + event.get("dur", 0) for event in events) - min(event["ts"] for event in events)) + 1
     ids = [number for key, number in zip(parts[1::3], numbers, strict=True) if '"ts"' not in key]
-    shifts = [span if '"ts"' in key else max(ids) + 1 for key in parts[1::3]]
+    id_span = max(ids) + 1
+    shifts = [span if '"ts"' in key else id_span for key in parts[1::3]]
     copies = 0
     with out.open("w") as file:
         file.write(text[:first])
@@ -77,14 +78,21 @@ def main():
             "session_mb": session.stat().st_size / 1e6,
         }
         if options.huge:
-            kernels = tile(options.recording, trace, 3e9)
-            huge = rows["workbench import, 3 GB"] = run_import(trace, session, kernels)
+            # The same bytes in ten files, half before and half after: a machine's speed drifts over a minute.
+            huge_trace = Path(folder, "huge.json")
+            huge_kernels = tile(options.recording, huge_trace, 3e9)
+            tenths = [run_import(trace, session, kernels) for _ in range(5)]
+            huge = rows["workbench import, 3 GB"] = run_import(huge_trace, session, huge_kernels)
             again = rows["reopen that session"] = measure_call(
                 OPEN_SESSION, "Session.open(Path(sys.argv[1])).load_run(1)", session
             )
-            growth = trace.stat().st_size / size
-            result["huge_time_per_byte_ratio"] = huge.wall_s / imported.wall_s / growth
-            result["huge_time_per_byte_ratio_cpu"] = huge.cpu_s / imported.cpu_s / growth
+            tenths += [run_import(trace, session, kernels) for _ in range(5)]
+            ten = rows["ten imports of 300 MB"] = imported._replace(
+                wall_s=sum(run.wall_s for run in tenths), cpu_s=sum(run.cpu_s for run in tenths)
+            )
+            growth = huge_trace.stat().st_size / (10 * size)
+            result["huge_time_per_byte_ratio"] = huge.wall_s / ten.wall_s / growth
+            result["huge_time_per_byte_ratio_cpu"] = huge.cpu_s / ten.cpu_s / growth
             result["huge_peak_mb"] = huge.peak_mb
             result["huge_reopen_over_import"] = again.wall_s / huge.wall_s
     print_table(rows)

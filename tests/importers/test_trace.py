@@ -298,3 +298,35 @@ def test_the_innermost_event_is_the_one_that_a_plain_search_finds(tmp_path, seed
         )
 
     assert innermost(timeline, candidates, tracks, times).tolist() == list(map(search, tracks, times))
+
+
+def test_a_number_too_large_for_a_float_still_shows_among_the_arguments(tmp_path):
+    run = read_bytes(tmp_path, trace_text([op("a", 0, 1, rate="RATE")]).replace(b'"RATE"', b"1e999"))
+    assert run.timeline.args_of(0) == {"rate": float("inf")}
+
+
+def test_a_trace_from_the_installed_profiler_is_clean(tmp_path):
+    import torch
+
+    path = tmp_path / "real.json"
+    profiler = torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU],
+        schedule=torch.profiler.schedule(wait=0, warmup=1, active=3, repeat=1),
+        on_trace_ready=lambda done: done.export_chrome_trace(str(path)),
+        record_shapes=True,
+        profile_memory=True,
+        with_stack=True,
+    )
+    with profiler:
+        for _ in range(4):
+            torch.ones(1000, 250).add(1)
+            profiler.step()
+    run = read_bytes(tmp_path, path.read_bytes())
+    (history,) = run.memory
+    assert (run.info.kernel_launches, len(run.info.steps), run.info.warnings) == (0, 3, [])
+    large = history.allocations.size == 1_000_000
+    assert (
+        sorted(history.sites[site].op for site in history.allocations.site[large])
+        == ["aten::add"] * 3 + ["aten::empty"] * 3
+    )
+    assert run.info.memory[0].peak_requested_bytes >= 2_000_000

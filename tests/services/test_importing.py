@@ -45,7 +45,8 @@ def test_one_refused_file_adds_nothing(session_path, tmp_path):
 def test_cancelling_at_any_report_adds_nothing(session_path, tmp_path):
     before = session_path.read_bytes()
     files, reports = [tmp_path / "first.json", SNAPSHOT], []
-    import_files(files, tmp_path / "whole.kwb", Job(reports.append))
+    (tmp_path / "whole").mkdir()
+    import_files(files, tmp_path / "whole" / session_path.name, Job(reports.append))
     assert len(reports) > 5
     for last in reports:
         job = Job(lambda report, last=last: report == last and job.cancel())  # noqa: B023

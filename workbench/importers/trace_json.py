@@ -196,7 +196,8 @@ class TraceJson:
             # msgspec has no call that finds the end of a value, but this error says where it is.
             if (trailing := _TRAILING.search(str(error))) and window[:1] in b"[{":
                 length = int(trailing[1]) - 1
-                return window[:length], length, Repairs()
+                if window[length : length + 1] in b",]}{":  # anything else means that a quote ended it early
+                    return window[:length], length, Repairs()
             if "truncated" in str(error) and not is_last:
                 raise IncompleteError from None
         mender = Mender(window, self._limits.nesting)
