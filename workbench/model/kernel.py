@@ -38,6 +38,7 @@ class Backend(StrEnum):
     CPP = "cpp"
     EXTERN = "extern"
     GENERATED = "generated"  # any other Inductor back end, through its definition in the generated module
+    GRAPH = "graph"  # a whole generated module
 
 
 class Argument(msgspec.Struct, omit_defaults=True):

@@ -22,7 +22,16 @@ def _write_html(results: RunResults, path: Path) -> None:
     path.write_text(render_html(build_report(results)), encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
-FORMATS = (Format("html", "HTML report", (".html", ".htm"), _write_html),)
+def _write_tuned(results: RunResults, path: Path) -> None:
+    from workbench.reports.tuned_script import render_tuned
+
+    path.write_text(render_tuned(results.run.info, results.run.kernels, results.outcomes), encoding="utf-8")
+
+
+FORMATS = (
+    Format("html", "HTML report", (".html", ".htm"), _write_html),
+    Format("tuned", "Tuned configs, to import in the script", (".py",), _write_tuned),
+)
 
 
 def choose_format(out: Path, name: str | None = None) -> Format:

@@ -12,7 +12,7 @@ from workbench.services.sessions import load_results, pick_run, read_results
 from workbench.store import files
 from workbench.store.session import Session, is_session
 
-__all__ = ["FORMATS", "export", "export_file", "export_results"]
+__all__ = ["FORMATS", "export", "export_file", "export_results", "refuse_inputs_of"]
 
 
 def export(session: Session, run_id: int | None, out: Path, format: str | None = None) -> None:
@@ -33,15 +33,24 @@ def export_file(path: Path, run_id: int | None, out: Path, format: str | None, j
 
 
 def export_results(results: RunResults, out: Path, format: str | None = None) -> None:
-    _refuse_inputs(out, _inputs(results.run.info))
+    refuse_inputs_of(results.run.info, out)
     chosen = _prepare(out, format)
     with files.replacing(out) as draft:
         chosen.write(results, draft)
 
 
-def _prepare(out: Path, format: str | None) -> Format:
+def refuse_inputs_of(info: RunInfo, out: Path) -> None:
+    _refuse_inputs(out, _inputs(info))
+    _refuse_session(out)
+
+
+def _refuse_session(out: Path) -> None:
     if is_session(out):
         raise InputError(f"{out} is a session, and would be lost. Choose another name.")
+
+
+def _prepare(out: Path, format: str | None) -> Format:
+    _refuse_session(out)
     chosen = choose_format(out, format)
     files.check_destination(out)
     return chosen
