@@ -62,10 +62,18 @@ def timeline_pictures(window):
     shoot(window, "per-kernel", "timeline", "dark")
 
 
-def most_tuned():
+def tuning_picture():
+    """Of the stored run with the most trials, and its kernel with the most."""
     sessions = [Session.open(path) for path in sorted((FIXTURES / "sessions").glob("*.kwb"))]
-    counts = {f"{each.path}:{run}": len(each.trials(run)) for each in sessions for run in each.runs()}
-    return Path(max(counts, key=counts.get))
+    tried = {f"{each.path}:{run}": [t.kernel for t in each.trials(run)] for each in sessions for run in each.runs()}
+    if not any(tried.values()):
+        print("No tuning picture: tests/fixtures/sessions holds no tuned session.")
+        return
+    target = max(tried, key=lambda target: len(tried[target]))
+    window = opened(Path(target))
+    window.state.select_kernel(max(tried[target], key=tried[target].count))
+    shoot(window, "tuning", "tuning")
+    window.close()
 
 
 def main():
@@ -81,13 +89,7 @@ def main():
         window = opened(FIXTURES / "recordings" / "gpt2_train.snapshot.pickle.gz")
         shoot(window, "memory", "memory")
         window.close()
-        window = opened(most_tuned())
-        outcomes = [each for each in window.state.session.outcomes(window.state.run.id) if each.after_ns]
-        trials = [trial.kernel for trial in window.state.session.trials(window.state.run.id)]
-        window.state.select_kernel(max((each.kernel for each in outcomes), key=trials.count))
-        shoot(window, "bandwidth", "bandwidth")
-        shoot(window, "tuning", "tuning")
-        window.close()
+        tuning_picture()
 
 
 if __name__ == "__main__":

@@ -109,13 +109,13 @@ def test_a_bad_space_is_refused_before_tuning(window):
     page = window.page(TuningPage)
     type_into(page.options.space, "BLOCK=64 warps")
     click(page.start_button)
-    assert "at “warps”" in window.banners.error.message.text()
+    assert "'warps' is not a search space" in window.banners.error.message.text()
     assert page.live is None
 
 
 def test_spaces():
     assert parse_space(" ") is None
-    assert parse_space("BLOCK = 128, 64; num_warps=4,8, BLOCK=32") == {"BLOCK": [32, 64, 128], "num_warps": [4, 8]}
+    assert parse_space("BLOCK = 64, 128  num_warps=4,8") == {"BLOCK": [64, 128], "num_warps": [4, 8]}
     with pytest.raises(InputError):
         parse_space("BLOCK=1.5")
 

@@ -65,6 +65,7 @@ def _kernel_facts(run: Run, kernel: Kernel) -> Iterator[Fact]:
     yield "Pass", None if kernel.backward is None else "backward" if kernel.backward else "forward"
     yield "Ops", ", ".join(kernel.ops) or None
     yield "Config", format_config(kernel.config) or None
+    yield "Not replayable", kernel.refusal
     if resources := kernel.resources:
         counts = {"Registers": resources.registers, "Spills": resources.spills, "Threads": resources.threads}
         yield from ((name, str(count)) for name, count in counts.items() if count is not None)

@@ -166,8 +166,7 @@ class Frame:
                 )
         area.setTop(area.top() + line + 3)
         self._text(area.adjusted(0, -1, 0, 2), format_time(histogram.shortest_ns), self.colors.muted)
-        if histogram.longest_ns > histogram.shortest_ns:
-            self._text(area.adjusted(0, -1, 0, 2), format_time(histogram.longest_ns), self.colors.muted, RIGHT)
+        self._text(area.adjusted(0, -1, 0, 2), format_time(histogram.end_ns), self.colors.muted, RIGHT)
 
     def _measured(self) -> None:
         measured, painter, scene = self.overlay.measured, self.painter, self.scene
@@ -205,7 +204,7 @@ class Frame:
         if found is not None and box is not None:
             self._clip_below(self.scene.ruler_height if found[0] in self.scene.pinned else self.scene.scrolled_top)
             path = QPainterPath()
-            path.addRect(box)
+            path.addRect(box.adjusted(-1, -1.5, 1, 1.5) if width > 1 else box)
             self._stroke(path, width)
 
     def _stroke(self, path: QPainterPath, width: float) -> None:

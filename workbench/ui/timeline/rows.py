@@ -48,6 +48,7 @@ class Histogram:
     shortest_ns: int
     median_ns: float
     longest_ns: int
+    end_ns: int  # of the last bin
 
 
 @dataclass(eq=False)
@@ -68,8 +69,9 @@ class Row:
         if self.durations is None:
             return None
         shortest, longest = int(self.durations.min()), int(self.durations.max())
-        counts, _ = np.histogram(self.durations - shortest, HISTOGRAM_BINS, (0, max(longest - shortest, 1)))
-        return Histogram(counts, shortest, float(np.median(self.durations)), longest)
+        span = max(longest - shortest, shortest // 10, 1)  # or a steady kernel's jitter would fill the chart
+        counts, _ = np.histogram(self.durations - shortest, HISTOGRAM_BINS, (0, span))
+        return Histogram(counts, shortest, float(np.median(self.durations)), longest, shortest + span)
 
 
 class Layout:

@@ -13,6 +13,7 @@ from workbench.ui.timeline.scene import Scene
 from workbench.ui.widgets.text import one_line
 
 NARROWEST_LABEL_PX = 36
+ROOM_FOR_TWO_PARTS_PX = 84
 LABEL_STEP_PX = 6  # labels are elided to a multiple of this, so that panning finds them in the cache
 LABELS_CACHED = 20_000
 FAINTEST = 0.5  # the opacity of a pixel that is almost idle
@@ -41,7 +42,7 @@ class SlicePainter:
         self._labels: dict[tuple[str, int], QStaticText] = {}
 
     def mark(self, events: NDArray[np.bool_] | None, *, dim_others: bool) -> None:
-        """Marked events are always seen, however short: alone in full colour, or else underlined."""
+        """Marked events are always seen, however short: alone in full colour, or else with a line on top."""
         self._marked, self._dims_others = events, dim_others and events is not None
         self._marked_lanes.clear()
 
@@ -61,9 +62,9 @@ class SlicePainter:
             self._paint_events(painter, marked, area, pixels, solid=True)
         elif len(marked):
             shown = (marked.rasterize(pixels)[0] >= 0).astype(np.float64)
-            area.setTop(area.bottom() - 4)
+            area.setHeight(3)
             draw_strip(painter, area, int(theme.colors.base[1:], 16), shown)
-            area.setTop(area.top() + 1)
+            area.setHeight(2)
             draw_strip(painter, area, int(theme.colors.text[1:], 16), shown)
 
     def _shape(self, places: Indices, opacity: NDArray[np.float64]) -> tuple[Indices, Indices]:
@@ -126,10 +127,11 @@ class SlicePainter:
         if len(self._labels) > LABELS_CACHED:
             self._labels.clear()
         shown = label
-        if self.metrics.horizontalAdvance(label) > room:
+        if ROOM_FOR_TWO_PARTS_PX <= room < self.metrics.horizontalAdvance(label):
             shown = self.scene.layout.short_labels.get(label, label)
         # A generated kernel's number is at its end.
-        mode = Qt.TextElideMode.ElideMiddle if shown.rpartition("_")[2].isdigit() else Qt.TextElideMode.ElideRight
+        numbered = room >= ROOM_FOR_TWO_PARTS_PX and shown.rpartition("_")[2].isdigit()
+        mode = Qt.TextElideMode.ElideMiddle if numbered else Qt.TextElideMode.ElideRight
         text = self._labels[label, room] = QStaticText(self.metrics.elidedText(one_line(shown), mode, room))
         text.setTextFormat(Qt.TextFormat.PlainText)
         return text

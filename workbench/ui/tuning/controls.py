@@ -5,24 +5,16 @@ from typing import Any
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QSpinBox
 
-from workbench.model.errors import InputError
+from workbench.tuning.space import parse_axes
 from workbench.tuning.strategies import DEFAULT_STRATEGY, STRATEGIES
 from workbench.ui.widgets.text import Bar, Label, plain_tooltip
 
 SPACE_EXAMPLE = "BLOCK=256,512 num_warps=4,8"
-_KNOB = re.compile(r"([A-Za-z_]\w*)\s*=\s*(\d+(?:\s*,\s*\d+)*)[\s;,]*")
 
 
 def parse_space(text: str) -> dict[str, list[int]] | None:
-    space: dict[str, list[int]] = {}
-    rest = text.strip()
-    while rest:
-        knob = _KNOB.match(rest)
-        if knob is None:
-            raise InputError(f"The space cannot be read at “{rest}”. Write it like {SPACE_EXAMPLE}.")
-        space[knob[1]] = sorted({*space.get(knob[1], []), *map(int, knob[2].split(","))})
-        rest = rest[knob.end() :]
-    return space or None
+    """As the command line takes it, but for spaces around commas and equals signs."""
+    return parse_axes(re.sub(r"\s*([,=])\s*", r"\1", text).split()) or None
 
 
 class OptionsBar(Bar):
