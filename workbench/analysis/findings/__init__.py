@@ -1,0 +1,50 @@
+"""What to do first, and what it would win. Each module looks for one family of troubles; docs/numbers.md has the rules."""
+
+from dataclasses import replace
+
+from workbench.analysis.breakdown import Breakdown
+from workbench.analysis.findings import communication, compiler, host, kernels, matmul, memory
+from workbench.analysis.findings.finding import Finding, Kind, Place
+from workbench.analysis.memory_overview import MemoryOverview
+from workbench.model.units import format_share, format_time
+
+__all__ = ["Finding", "Kind", "Place", "find", "step_note", "tuning_reach"]
+
+_HIDDEN_BY_HOST = "The device waits for the host, so this shortens the step only once that is mended."
+
+
+def find(breakdown: Breakdown, overviews: list[MemoryOverview] | None = None) -> list[Finding]:
+    """By saving, largest first, and then those whose saving is unknown. Savings overlap, so they do not add up."""
+    run = breakdown.run
+    if overviews is None:
+        overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
+    on_host = list(host.find(breakdown))
+    on_device = [*kernels.find(breakdown), *matmul.find(breakdown)]
+    if any(each.kind == Kind.LAUNCH_BOUND and each.weight >= 0.5 for each in on_host):
+        on_device = [replace(each, saving_ns=None, evidence=[*each.evidence, _HIDDEN_BY_HOST]) for each in on_device]
+    found = [*on_host, *on_device, *communication.find(breakdown), *compiler.find(breakdown), *memory.find(overviews)]
+    return sorted(found, key=lambda each: (each.saving_ns is None, -(each.saving_ns or 0), -each.weight))
+
+
+def tuning_reach(breakdown: Breakdown) -> str | None:
+    """A sentence on how much of the step lies outside the kernels that can be tuned."""
+    share = breakdown.untouchable_share
+    if share is None:
+        return None
+    rest = sorted((part for part in breakdown.parts if part.key != "tunable"), key=lambda part: -part.share)
+    named = [f"{part.label} {format_share(part.share)}" for part in rest if part.share >= 0.005]
+    listed = ", ".join(text if text.startswith("Python") else text[0].lower() + text[1:] for text in named)
+    return f"Kernel tuning cannot touch {format_share(share)} of the step" + (f": {listed}." if listed else ".")
+
+
+def step_note(breakdown: Breakdown) -> str:
+    """Which step the shares and savings are of."""
+    if not breakdown.has_steps:
+        return "No steps were found, so this is the whole recording, from the first launch to the end of the last."
+    if breakdown.profiler_ns:
+        return (
+            f"The step is taken as {format_time(breakdown.step_ns)}: the {format_time(breakdown.recorded_ns)} recorded,"
+            " less an estimate of the profiler's own cost."
+        )
+    how = "without" if breakdown.run.info.step_time_source == "unprofiled" else "under"
+    return f"The step takes {format_time(breakdown.step_ns)}, measured {how} the profiler."

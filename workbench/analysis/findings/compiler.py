@@ -1,0 +1,83 @@
+"""Graph breaks and recompiles."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.analysis.breakdown import Breakdown
+from workbench.analysis.findings.finding import Finding, Kind, Place, counted
+from workbench.analysis.findings.kernels import time_taken
+from workbench.model.compiler import CompileEvent
+from workbench.model.units import format_time
+
+_EVENTS_SHOWN = 3
+_COMPILING = re.compile(r"(_compile\.(<locals>\.)?compile_inner|entire_frame_compile)( \(dynamo_timed\))?")
+_AVOID_RECOMPILES = (
+    "Mark sizes that change with torch._dynamo.mark_dynamic or dynamic=True, and pass numbers that change as tensors."
+)
+
+
+def find(breakdown: Breakdown) -> Iterator[Finding]:
+    report = breakdown.run.info.compiler
+    if report is not None and report.graph_breaks:
+        places = len({event.frame for event in report.graph_breaks})
+        yield Finding(
+            Kind.GRAPH_BREAK,
+            f"torch.compile breaks the graph at {counted(places, 'place')}",
+            [*_listed(report.graph_breaks), "Nothing is fused across a break, and the code at it runs in Python."],
+            "Move that code out of the compiled function, or rewrite it; fullgraph=True makes each break an error.",
+            _place(report.graph_breaks),
+            weight=0.1,
+        )
+    if report is not None and report.recompiles:
+        count = sum(event.count for event in report.recompiles)
+        evidence = _listed(report.recompiles)
+        if report.compile_s:
+            evidence.append(f"Compiling took {format_time(report.compile_s * 1e9)} in all.")
+        evidence.append("This costs start-up time; past the recompile limit, the function runs uncompiled.")
+        title, place = f"torch.compile recompiled {counted(count, 'time')}", _place(report.recompiles)
+        yield Finding(Kind.RECOMPILE, title, evidence, _AVOID_RECOMPILES, place, weight=0.01 * count)
+    elif report is None:
+        yield from _compiles_in_steps(breakdown)
+
+
+def first_line(reason: str) -> str:
+    return textwrap.shorten(next(iter(reason.strip().splitlines()), ""), 200, placeholder="…") or "no reason given"
+
+
+def _listed(events: list[CompileEvent]) -> list[str]:
+    ordered = sorted(events, key=lambda event: -event.count)
+    lines = [
+        f"{event.frame.label if event.frame else 'Unknown line'}: {first_line(event.reason).rstrip('.')}."
+        for event in ordered[:_EVENTS_SHOWN]
+    ]
+    return lines + [f"And {len(events) - _EVENTS_SHOWN:,} more."] * (len(events) > _EVENTS_SHOWN)
+
+
+def _place(events: list[CompileEvent]) -> Place:
+    frames = [event.frame for event in sorted(events, key=lambda event: -event.count) if event.frame]
+    frame = next((frame for frame in frames if frame.is_users), next(iter(frames), None))
+    return Place("compiler", frame.label if frame else "the compiler's log", frame)
+
+
+def _compiles_in_steps(breakdown: Breakdown) -> Iterator[Finding]:
+    """A trace holds no reasons, but shows compiling that goes on after its first step."""
+    timeline, steps = breakdown.run.timeline, breakdown.run.info.steps
+    if timeline is None or not breakdown.has_steps:
+        return
+    is_compile = np.array([bool(_COMPILING.fullmatch(name)) for name in timeline.names], np.bool_)[timeline.name]
+    events = np.flatnonzero(is_compile & breakdown.in_steps & (timeline.start_ns >= steps[0].end_ns))
+    hit = len(np.unique(np.searchsorted([step.start_ns for step in steps], timeline.start_ns[events], side="right")))
+    if hit < 2:
+        return
+    time_ns = breakdown.union_ns(events)
+    yield Finding(
+        Kind.RECOMPILE,
+        f"torch.compile compiles again in {hit} of the {len(steps)} recorded steps",
+        [f"Compiling takes {time_taken(breakdown, time_ns)}, under the profiler.", "A trace does not say why."],
+        f"Record the script with `workbench profile` to see the reasons. {_AVOID_RECOMPILES}",
+        Place("timeline", timeline.name_of(int(events[0])), event=int(events[0])),
+        weight=min(time_ns / breakdown.step_ns, 1),
+    )

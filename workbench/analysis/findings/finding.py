@@ -1,0 +1,55 @@
+"""One thing to do about a run."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from workbench.model.source import Frame
+
+
+class Kind(StrEnum):
+    """Other programs rely on these names."""
+
+    LAUNCH_BOUND = "launch_bound"
+    HOST_SYNC = "host_sync"
+    GRAPH_BREAK = "graph_break"
+    RECOMPILE = "recompile"
+    BELOW_ROOF = "below_roof"
+    REGISTER_SPILLS = "register_spills"
+    SLOW_MATMUL = "slow_matmul"
+    EXPOSED_COMMUNICATION = "exposed_communication"
+    MEMORY_GROWTH = "memory_growth"
+    FRAGMENTATION = "fragmentation"
+
+
+@dataclass(frozen=True)
+class Place:
+    view: Literal["timeline", "kernel", "compiler", "memory"]
+    label: str
+    frame: Frame | None = None
+    kernel: int | None = None  # index into Run.kernels
+    event: int | None = None
+    time_range: tuple[int, int] | None = None
+    device: int | None = None  # with the next two, in a memory history
+    tick: int | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    title: str
+    evidence: list[str]  # sentences
+    action: str
+    place: Place
+    saving_ns: float | None = None  # for each step
+    weight: float = 0.0  # orders those with no saving: the share of the time at stake, or over 1 for a failure
+
+    @property
+    def text(self) -> str:
+        return " ".join([f"{self.title}.", *self.evidence, self.action])
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    number = f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
+    return f"{number} {noun if number == '1' else plural or noun + 's'}"

@@ -1,0 +1,196 @@
+"""A device that waits for the host: because launches come too slowly, or because the host first waited for it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.analysis.breakdown import Breakdown
+from workbench.analysis.findings.finding import Finding, Kind, Place, counted
+from workbench.analysis.roofline import is_on_cpu
+from workbench.analysis.timeline import sum_by
+from workbench.model.source import Frame
+from workbench.model.timeline import EventKind, Timeline
+from workbench.model.units import format_share, format_time
+
+_LEAST_LAUNCHES = 8
+_LEAST_LAUNCH_SHARE = 0.2
+_LEAST_SYNC_SHARE = 0.03
+_MOST_LAUNCH_NS = 40_000  # the host's time for one launch, with the Python around it
+_STALL_NS = 2_000_000  # a longer gap is other work of the host's, such as loading data
+_GRAPH_GAP_NS = 1000  # between two kernels, even in a CUDA graph
+_LAUNCH_LATENCY_NS = 20_000
+_GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch\w*")
+_SYNC = re.compile(r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(DtoH|HtoD|WithStream)?)(_\w+)?")
+_COPY = re.compile(r"(cuda|hip)MemcpyAsync(_\w+)?")
+_PYTHON_FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
+_SYNC_CAUSES = {
+    "aten::_local_scalar_dense": ".item(), or a tensor used as a number or a condition",
+    "aten::copy_": "a blocking copy between the host and the device",
+    "aten::nonzero": "nonzero() or a boolean mask, whose size the host must know",
+}
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """The device's idle time in one recorded step, by cause."""
+
+    starved_ns: float  # the next work had not been launched yet
+    starved_count: float
+    stalled_ns: float  # the part of that which is too long to be a launch
+    queued_ns: float  # it had been, so the host was not the cause
+
+
+def find(breakdown: Breakdown) -> Iterator[Finding]:
+    timeline = breakdown.run.timeline
+    if timeline is None or not len(breakdown.work) or is_on_cpu(breakdown.run.info) or not breakdown.step_ns:
+        return
+    gaps = _gaps(breakdown, timeline)
+    yield from _launch_bound(breakdown, timeline, gaps)
+    yield from _host_sync(breakdown, timeline, gaps)
+
+
+def _named(timeline: Timeline, events: NDArray[np.integer], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
+    names, inverse = np.unique(timeline.name[events], return_inverse=True)
+    return np.array([bool(pattern.fullmatch(timeline.names[name])) for name in names.tolist()], np.bool_)[inverse]
+
+
+def _gaps(breakdown: Breakdown, timeline: Timeline) -> _Gaps:
+    work = breakdown.work[np.argsort(timeline.start_ns[breakdown.work], kind="stable")]
+    starts = timeline.start_ns[work]
+    idle_from = np.maximum.accumulate(starts + timeline.duration_ns[work])[:-1]
+    lengths, launch = np.maximum(starts[1:] - idle_from, 0), timeline.cause[work[1:]]
+    is_late = (launch >= 0) & (timeline.start_ns[launch] + _LAUNCH_LATENCY_NS >= idle_from)
+    starved, steps = lengths[is_late & (lengths > 0)], breakdown.steps
+    # The gap between steps is seen once less than there are steps.
+    stalled = np.maximum(starved - _STALL_NS, 0).sum() / max(steps - 1, 1)
+    queued = lengths[~is_late].sum() / steps
+    return _Gaps(float(starved.sum() / max(steps - 1, 1)), len(starved) / steps, float(stalled), float(queued))
+
+
+def _launch_bound(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterator[Finding]:
+    causes = timeline.cause[breakdown.work]
+    launches = np.unique(causes[causes >= 0])
+    graphs = np.count_nonzero(_named(timeline, launches, _GRAPH_LAUNCH))
+    singles = (len(launches) - graphs) / breakdown.steps
+    # With no steps, the profiler's cost was not taken off, and the recording may include start-up.
+    idle_ns = breakdown.idle_ns if breakdown.has_steps else breakdown.step_ns / 3 - breakdown.busy_ns
+    left_ns = gaps.stalled_ns + gaps.queued_ns + _GRAPH_GAP_NS * gaps.starved_count
+    saving = min(idle_ns - left_ns, _MOST_LAUNCH_NS * singles, gaps.starved_ns)
+    if min(singles, gaps.starved_count) < _LEAST_LAUNCHES or saving < _LEAST_LAUNCH_SHARE * breakdown.step_ns:
+        return
+    period = "step" if breakdown.has_steps else "recording"
+    evidence = [
+        f"The device works for {format_time(breakdown.busy_ns)} of the {format_time(breakdown.step_ns)} {period}"
+        f" ({format_share(breakdown.busy_ns / breakdown.step_ns)}).",
+        f"The host makes {counted(singles, 'launch', 'launches')} in it, one at a time, and the device runs out of"
+        f" work {counted(gaps.starved_count, 'time')}.",
+    ]
+    if breakdown.profiler_ns:
+        evidence.append(
+            f"The recorded step took {format_time(breakdown.recorded_ns)}, of which an estimated"
+            f" {format_time(breakdown.profiler_ns)} is the profiler's own cost."
+        )
+    if graphs:
+        action = (
+            "Part of the work is replayed already. Find what keeps the rest out, such as a graph break or eager code."
+        )
+    else:
+        action = 'Use CUDA graphs: torch.compile(mode="reduce-overhead"). A larger batch also hides the launches.'
+    steps = breakdown.run.info.steps
+    step = steps[len(steps) // 2] if steps else None
+    place = Place("timeline", step.name if step else "the timeline", time_range=step and (step.start_ns, step.end_ns))
+    title = "The device waits for the host to launch its kernels"
+    yield Finding(
+        Kind.LAUNCH_BOUND, title, evidence, action, place, breakdown.per_step(saving), saving / breakdown.step_ns
+    )
+
+
+def _host_sync(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterator[Finding]:
+    calls = np.flatnonzero(breakdown.in_steps & (timeline.kind == EventKind.RUNTIME))
+    launches = timeline.cause[breakdown.work]
+    # A thread that launches no kernel, such as a watchdog, holds nothing up by waiting.
+    of_kernels = launches[(launches >= 0) & (timeline.kind[breakdown.work] == EventKind.KERNEL)]
+    calls = calls[np.isin(timeline.track[calls], timeline.track[of_kernels])]
+    syncs = calls[_named(timeline, calls, _SYNC)]
+    if not breakdown.has_steps:  # the wait that ends a recording holds nothing up
+        syncs = syncs[timeline.start_ns[syncs] < timeline.start_ns[of_kernels].max(initial=0)]
+    elif breakdown.run.info.origin == "trace":
+        syncs = syncs[~_ends_step(breakdown, timeline, syncs, of_kernels)]
+    if len(syncs) < (max(1, breakdown.steps - 1) if breakdown.has_steps else 3):
+        return
+    ops = np.where(timeline.kind[timeline.cause[syncs]] == EventKind.OP, timeline.cause[syncs], -1)
+    ops[timeline.cause[syncs] < 0] = -1
+    # A copy to pageable memory does the waiting itself, before the op's call to synchronise.
+    copies = calls[_named(timeline, calls, _COPY) & (timeline.cause[calls] >= 0)]
+    waits = timeline.duration_ns[syncs] + np.where(
+        ops >= 0, sum_by(timeline.cause[copies], timeline.duration_ns[copies], len(timeline))[ops], 0
+    )
+    blocked_ns = float(waits.sum()) / breakdown.steps
+    most_ns = min(breakdown.idle_ns - gaps.queued_ns, gaps.starved_ns, breakdown.busy_ns)
+    saving: float | None = min(most_ns, blocked_ns)
+    if min(most_ns, blocked_ns) < _LEAST_SYNC_SHARE * breakdown.step_ns:
+        if not _is_wait_hidden(breakdown, most_ns):
+            return
+        saving = None
+
+    worst = int(waits.argmax())
+    event, op = int(syncs[worst]), timeline.name_of(int(ops[worst])) if ops[worst] >= 0 else None
+    frame = _users_frame(timeline, event)
+    period = "a step" if breakdown.has_steps else "in the recording"
+    cause = _SYNC_CAUSES.get(op or "", "an op that needs a result on the host" if op else "an explicit synchronize()")
+    evidence = [
+        f"The host makes {counted(len(syncs) / breakdown.steps, 'blocking call')} {period},"
+        f" and waits for {format_time(blocked_ns)}; the device is idle for {format_time(breakdown.idle_ns)}.",
+        f"The longest wait is in {op or timeline.name_of(event)}: {cause}.",
+    ]
+    if saving is None:
+        evidence.append("The profiler slowed the host so much that the real wait is longer, by an unknown amount.")
+    action = (
+        "Keep values on the device and read them every few steps; copy with pin_memory and non_blocking=True."
+        if op
+        else "Remove the call, unless it is there to time the step."
+    )
+    place = Place("timeline", frame.label if frame else op or timeline.name_of(event), frame, event=event)
+    title = "The host waits for the device, which then runs out of work"
+    weight = (saving or 0) / breakdown.step_ns
+    yield Finding(Kind.HOST_SYNC, title, evidence, action, place, breakdown.per_step(saving), weight)
+
+
+def _ends_step(
+    breakdown: Breakdown, timeline: Timeline, syncs: NDArray[np.intp], launches: NDArray[np.int32]
+) -> NDArray[np.bool_]:
+    """A bare synchronize() after a step's last launch is how people mark steps for the profiler."""
+    starts = np.array([step.start_ns for step in breakdown.run.info.steps])
+    last_launch = np.full(len(starts) + 1, np.iinfo(np.int64).min)
+    launched, began = timeline.start_ns[launches], timeline.start_ns[syncs]
+    np.maximum.at(last_launch, np.searchsorted(starts, launched, side="right"), launched)
+    is_in_op = (timeline.cause[syncs] >= 0) & (timeline.kind[timeline.cause[syncs]] == EventKind.OP)
+    is_last: NDArray[np.bool_] = began > last_launch[np.searchsorted(starts, began, side="right")]
+    return is_last & ~is_in_op
+
+
+def _is_wait_hidden(breakdown: Breakdown, most_ns: float) -> bool:
+    """A host that the profiler has slowed reaches each sync late, and so seems not to wait."""
+    info = breakdown.run.info
+    if info.step_time_source != "unprofiled" or not info.steps:
+        return False
+    profiled_ns = (info.steps[-1].end_ns - info.steps[0].start_ns) / len(info.steps)
+    return profiled_ns > 1.5 * breakdown.step_ns and most_ns >= 0.25 * breakdown.step_ns
+
+
+def _users_frame(timeline: Timeline, event: int) -> Frame | None:
+    time_ns = timeline.start_ns[event]
+    around = np.flatnonzero(
+        (timeline.kind == EventKind.PYTHON)
+        & (timeline.track == timeline.track[event])
+        & (timeline.start_ns <= time_ns)
+        & (timeline.end_ns >= time_ns)
+    )
+    matches = (
+        _PYTHON_FRAME.fullmatch(timeline.name_of(each)) for each in around[timeline.duration_ns[around].argsort()]
+    )
+    frames = (Frame(match[1], int(match[2]), match[3]) for match in matches if match)
+    return next((frame for frame in frames if frame.is_users), None)
