@@ -51,7 +51,7 @@ def test_the_page_has_every_section_and_needs_no_network():
     page = Page(text)
     for part in ("500 GB/s", "model.py:41", "2.00× (1.90–2.10)", "XBLOCK=512", "3.42 KiB", "Environment", "Method"):
         assert part in page.text
-    assert page.tags.count("svg") == 3
+    assert page.tags.count("svg") == 4
     assert not page.attributes & {"src", "href"}
     assert not re.search(r"https?:|url\(|@import", text)
     script = re.search(r"<script>(.*)</script>", text, re.DOTALL)[1]

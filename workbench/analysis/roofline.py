@@ -1,5 +1,6 @@
 """How near each kernel comes to the device's peak bandwidth or FLOP rate."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -39,6 +40,16 @@ class Efficiency:
         if self.bound == "memory":
             return "Above the roof: its data was in a cache, or the byte count is too high."
         return "Above the roof: it does less arithmetic than its shapes imply, or uses a faster type."
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """FLOPs for each byte across, and TFLOP/s up, between those powers of ten."""
+
+    points: list[tuple[int, float, float]]  # each begins with the kernel's index
+    roofs: dict[str, list[tuple[float, float]]]  # for the types of arithmetic in use
+    x_decades: tuple[int, int]
+    y_decades: tuple[int, int]
 
 
 def is_on_cpu(info: RunInfo) -> bool:
@@ -104,6 +115,30 @@ def floor_ns(kernel: Kernel, roof: Roof, arithmetic: str | None) -> tuple[float,
         return None
     compute_ns = kernel.flops / peak / 1e3
     return (compute_ns, "compute") if compute_ns > memory_ns else (memory_ns, "memory")
+
+
+def roofline(kernels: list[Kernel], info: RunInfo) -> Roofline | None:
+    """Of the kernels whose bytes and FLOPs are both known."""
+    rates = [efficiency(kernel, info) for kernel in kernels]
+    points = [
+        (index, each.intensity, each.tflops) for index, each in enumerate(rates) if each.intensity and each.tflops
+    ]
+    if not points:
+        return None
+    roof, used = roof_of(info), {rates[index].arithmetic for index, _, _ in points}
+    peaks = {name: peak for name, peak in roof.tflops.items() if name in used} if roof else {}
+    slope = roof.gb_per_s / 1e3 if roof else 1.0
+    x_decades = _decades([*(x for _, x, _ in points), *(peak / slope for peak in peaks.values())])
+    y_decades = _decades([*(y for _, _, y in points), *peaks.values()])
+    left = max(10.0 ** x_decades[0], 10.0 ** y_decades[0] / slope)
+    roofs = {
+        name: [(left, left * slope), (peak / slope, peak), (10.0 ** x_decades[1], peak)] for name, peak in peaks.items()
+    }
+    return Roofline(points, roofs, x_decades, y_decades)
+
+
+def _decades(values: list[float]) -> tuple[int, int]:
+    return math.floor(math.log10(min(values) / 1.2)), math.ceil(math.log10(max(values) * 1.2))
 
 
 def recoverable_share(kernel: Kernel, least_ns: float | None) -> float | None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def import_(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Traces, memory snapshots, or folders of them.")
+        list[Path], typer.Argument(metavar="FILE...", help="Traces, snapshots, Nsight Compute CSV, or folders.")
     ],
     session_path: Annotated[
         Path, typer.Option("-o", "--output", metavar="SESSION", help="The session to add to, made if it is new.")
@@ -21,7 +21,7 @@ def import_(
         typer.Option(metavar="DIR", help="A folder with the modules that Inductor generated, to attach their source."),
     ] = None,
 ) -> None:
-    """Add traces and memory snapshots to a session, one run for each file."""
+    """Add traces, memory snapshots and Nsight Compute CSV files to a session."""
     from workbench.cli.console import console_job, print_notice, printable
     from workbench.services.importing import import_files
     from workbench.store.session import Session

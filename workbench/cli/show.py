@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 FileArgument = Annotated[
-    str, typer.Argument(metavar="FILE[:RUN]", help="A session, a trace or a memory snapshot.", show_default=False)
+    str, typer.Argument(metavar="FILE[:RUN]", help="A session, a trace, a snapshot or an ncu CSV.", show_default=False)
 ]
 
 
@@ -15,7 +15,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, with every kernel.")] = False,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Kernels to list for each run; 0 lists all.")] = 15,
 ) -> None:
-    """Print a file's runs, kernels, memory and warnings."""
+    """Print a file's runs: findings, kernels, memory and warnings."""
     from workbench.cli.console import console_job, printable
     from workbench.reports.data import build_report
     from workbench.reports.summary_json import render_json
@@ -24,7 +24,7 @@ def show(
 
     path, run_id = parse_target(file)
     with console_job() as job:
-        reports = list(map(build_report, read_results(path, run_id, job, with_timeline=False)))
+        reports = list(map(build_report, read_results(path, run_id, job)))
         job.raise_if_cancelled()
     if as_json:
         print(render_json(reports))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.importers.formats import Format, detect_format
+from workbench.importers.ncu import read_ncu
 from workbench.importers.reading import RefusedError, display_name
 from workbench.importers.snapshot import read_snapshot
 from workbench.importers.trace import read_trace
@@ -56,8 +57,13 @@ def read_runs(path: Path, job: Job, inductor_cache: Path | None = None) -> Itera
 
 def _read_file(path: Path, job: Job, inductor_cache: Path | None) -> Run:
     job.raise_if_cancelled()
-    is_snapshot = detect_format(path) == Format.PICKLE
-    run = read_snapshot(path, job) if is_snapshot else read_trace(path, job, inductor_cache)
+    match detect_format(path):
+        case Format.PICKLE:
+            run = read_snapshot(path, job)
+        case Format.NCU_CSV:
+            run = read_ncu(path, job)
+        case Format.JSON:
+            run = read_trace(path, job, inductor_cache)
     if run.info.rank is None and (named := _RANK_IN_NAME.search(path.name)):
         run.info.rank = int(named[1])
     return run

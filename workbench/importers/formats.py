@@ -18,11 +18,13 @@ _HEAD_BYTES = 4096
 class Format(Enum):
     JSON = "json"
     PICKLE = "pickle"
+    NCU_CSV = "ncu csv"
 
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\(dp\d+\n|\}q\x00")
 _JSON = re.compile(r'\{|\[\s*([\[\]{"]|-?[\d.]+\s*[,\]]|$)')
 _DAMAGED_TRACE = re.compile(r'"traceEvents"\s*:|"schemaVersion"\s*:|"ph"\s*:\s*"')
+_NCU = re.compile(r'^(==(PROF|WARNING|ERROR)== |"?ID"?,.*Kernel Name)', re.MULTILINE)
 _OTHERS = [
     (re.compile(pattern, re.DOTALL), description)
     for pattern, description in (
@@ -33,7 +35,6 @@ _OTHERS = [
         (rb"\x1f\x8b|\x28\xb5\x2f\xfd", "compressed twice; unpack it once first"),
         (rb"version https://git-lfs", "a Git LFS pointer; fetch the file itself with git lfs pull"),
         (rb"NVIDIA Tegra Profiler Report|NVR\0", "an Nsight report"),
-        (rb'==(PROF|WARNING)== |"ID","Process ID"', "an Nsight Compute CSV file"),
         (rb"%PDF", "a PDF document"),
         (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image"),
         (rb"\x7fELF|MZ\x90", "a program or a library"),
@@ -71,6 +72,8 @@ def detect_format(path: Path) -> Format:
     text = head[mark_bytes:].decode(encoding, "replace").lstrip()
     if not text and len(head) < _HEAD_BYTES:
         raise RefusedError(path, "it holds only white space", "Copy or record it again.")
+    if _NCU.search(text) and not text.startswith("{"):  # the profiled program's own output may come first
+        return Format.NCU_CSV
     if not text or _JSON.match(text) or _DAMAGED_TRACE.search(text):
         return Format.JSON
     if re.search("[\0-\b\ufffd]", text[:-4]):

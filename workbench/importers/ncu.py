@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from workbench.importers.kernel_names import kernel_category, short_name
+from workbench.importers.limits import LimitError
 from workbench.importers.reading import RefusedError, display_name
 from workbench.importers.repairs import Repairs
 from workbench.importers.unpack import read_chunks, text_encoding
@@ -113,29 +116,38 @@ def _counters(name: str, metrics: Metrics) -> Counters:
     )
 
 
-def read_counters_file(path: Path, job: Job) -> list[Counters]:
-    data = b"".join(read_chunks(path, job, Repairs(), _MOST_BYTES))
+def read_ncu(path: Path, job: Job) -> Run:
+    try:
+        data = b"".join(read_chunks(path, job, Repairs(), _MOST_BYTES))
+    except LimitError as error:
+        raise RefusedError(path, str(error), "Export fewer launches or metrics.") from None
     encoding, mark_bytes = text_encoding(data[:4096])
     counters = read_counters(data[mark_bytes:].decode(encoding, "replace"))
     if not counters:
         cause = "it is output of Nsight Compute, but holds no kernel's counters"
         raise RefusedError(path, cause, "Look for ==ERROR== lines in it, and run ncu with --csv --page raw.")
-    return counters
+    return _run(path, counters)
 
 
-def match_kernels(counters: list[Counters], kernels: list[Kernel]) -> int:
-    """Sets `kernel` wherever the name fits exactly one. Gives the number of launches whose name fits any."""
+def match_kernels(counters: list[Counters], kernels: list[Kernel]) -> list[Counters] | None:
+    """The counters as results of a run with those kernels, or None unless most launches fit one by name.
+
+    A launch whose name fits several kernels is given to none of them.
+    """
     by_name: dict[str, list[int]] = {}
     for index, kernel in enumerate(kernels):
         for name in {kernel.name, kernel.short_name}:
             by_name.setdefault(name, []).append(index)
     fitting = [by_name.get(launch.name) or by_name.get(short_name(launch.name), []) for launch in counters]
-    for launch, found in zip(counters, fitting, strict=True):
-        launch.kernel = found[0] if len(found) == 1 else None
-    return sum(map(bool, fitting))
+    if 2 * sum(map(bool, fitting)) < len(counters):
+        return None
+    return [
+        msgspec.structs.replace(launch, kernel=found[0] if len(found) == 1 else None)
+        for launch, found in zip(counters, fitting, strict=True)
+    ]
 
 
-def run_of_counters(path: Path, counters: list[Counters]) -> Run:
+def _run(path: Path, counters: list[Counters]) -> Run:
     """A run with a kernel for each name that was timed. Sets each launch's `kernel`."""
     by_name: dict[str, list[Counters]] = {}
     for launch in counters:
@@ -149,7 +161,7 @@ def run_of_counters(path: Path, counters: list[Counters]) -> Run:
     info.device = _device(counters[0].metrics)
     if len(timed) == len(by_name):
         info.kernel_launches, info.kernel_time_ns = len(counters), sum(kernel.total_ns for kernel in kernels)
-    return Run(info, kernels)
+    return Run(info, kernels, counters=counters)
 
 
 def _whole(metrics: Metrics, *names: str) -> int | None:
@@ -163,7 +175,7 @@ def _kernel(launches: list[Counters]) -> Kernel:
     kernel = Kernel(name, short_name(name), kernel_category(name), len(launches), total_ns)
     if all(launch.dram_bytes is not None for launch in launches):
         kernel.bytes = sum(launch.dram_bytes or 0 for launch in launches) // len(launches)
-        kernel.bytes_source = "DRAM traffic, measured by Nsight Compute"
+        kernel.bytes_source = Counters.BYTES_SOURCE
     static = _whole(metrics, "launch__shared_mem_per_block_static", "Static Shared Memory Per Block")
     dynamic = _whole(metrics, "launch__shared_mem_per_block_dynamic", "Dynamic Shared Memory Per Block")
     kernel.resources = Resources(

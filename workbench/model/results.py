@@ -63,6 +63,7 @@ class Counters(msgspec.Struct, omit_defaults=True):
     """Nsight Compute's figures for one launch."""
 
     KIND: ClassVar[str] = "counters"
+    BYTES_SOURCE: ClassVar[str] = "DRAM traffic, measured by Nsight Compute"
 
     name: str
     kernel: int | None = None

@@ -8,6 +8,7 @@ import msgspec
 from workbench.model.compiler import CompilerReport
 from workbench.model.kernel import Kernel
 from workbench.model.memory import MemoryHistory, MemorySummary
+from workbench.model.results import Counters
 from workbench.model.timeline import Step, Timeline
 
 
@@ -78,3 +79,4 @@ class Run:
     timeline: Timeline | None = None
     memory: list[MemoryHistory] = field(default_factory=list)
     id: int | None = None  # set once it is in a session
+    counters: list[Counters] = field(default_factory=list)  # of an Nsight Compute file; a session keeps them as results

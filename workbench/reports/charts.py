@@ -1,9 +1,11 @@
 """The geometry of a report's charts. Positions are shares of the plot, from 0 to 1."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
+from workbench.analysis.roofline import roofline
+from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_share, format_time
 from workbench.reports.data import MemoryReport, RunReport
 from workbench.reports.text import elide
 
@@ -33,6 +35,46 @@ class MemoryChart:
     peak: tuple[float, float]
 
 
+@dataclass(frozen=True)
+class RooflineChart:
+    """Both axes are logarithmic."""
+
+    roofs: list[tuple[str, list[tuple[float, float]]]]
+    points: list[tuple[float, float, str]]
+    x_grid: list[tuple[float, str]]
+    y_grid: list[tuple[float, str]]
+
+
+def step_chart(report: RunReport) -> BarChart:
+    values = [f"{format_time(part.time_ns)} · {format_share(part.share)}" for part in report.parts]
+    return BarChart(
+        [Bar(part.label, part.label, part.share, value) for part, value in zip(report.parts, values, strict=True)]
+    )
+
+
+def roofline_chart(report: RunReport) -> RooflineChart | None:
+    plot = roofline(report.kernels, report.info)
+    if plot is None:
+        return None
+
+    def along(value: float, decades: tuple[int, int]) -> float:
+        return (math.log10(value) - decades[0]) / (decades[1] - decades[0])
+
+    def place(intensity: float, tflops: float) -> tuple[float, float]:
+        return along(intensity, plot.x_decades), along(tflops, plot.y_decades)
+
+    def grid(decades: tuple[int, int], label: Callable[[float], str]) -> list[tuple[float, str]]:
+        return [(along(10.0**power, decades), label(10.0**power)) for power in range(decades[0], decades[1] + 1)]
+
+    kernels = report.kernels
+    return RooflineChart(
+        [(name, [place(*corner) for corner in corners]) for name, corners in plot.roofs.items()],
+        [(*place(x, y), f"{kernels[index].short_name}: {format_flop_rate(y)}") for index, x, y in plot.points],
+        grid(plot.x_decades, "{:,g}".format),
+        grid(plot.y_decades, format_flop_rate),
+    )
+
+
 def category_chart(report: RunReport) -> BarChart:
     longest = max((entry.total_ns for entry in report.categories), default=0) or 1
     return BarChart(
@@ -51,7 +93,7 @@ def category_chart(report: RunReport) -> BarChart:
 def bandwidth_chart(report: RunReport) -> BarChart:
     """For the costliest kernels whose bytes are known."""
     known = [(kernel, rate) for kernel in report.kernels if (rate := kernel.gb_per_s)][:_BANDWIDTH_BARS]
-    roof = report.info.roof
+    roof = report.roof
     longest = max([roof.gb_per_s if roof else 0, *(rate for _, rate in known)]) or 1
     bars = [
         Bar(elide(kernel.short_name, 36), kernel.name, rate / longest, format_bandwidth(rate)) for kernel, rate in known

@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.analysis.breakdown import Breakdown, CategoryTime, Part, category_times
+from workbench.analysis.data_sheets import roof_of
+from workbench.analysis.findings import Finding, find, step_note, tuning_reach
 from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
-from workbench.model.kernel import Category, Kernel
-from workbench.model.memory import MemoryHistory
-from workbench.model.run import Run, RunInfo
+from workbench.analysis.roofline import Efficiency, efficiency
+from workbench.model.kernel import Kernel
+from workbench.model.results import Benchmark, Counters, Verification
+from workbench.model.run import Roof, Run, RunInfo
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+from workbench.reports.measured import TextTable, benchmark_table, counters_table, newest_benchmarks, newest_counters
 
 CURVE_POINTS = 480
 
@@ -22,13 +27,17 @@ class RunResults:
     run: Run
     trials: list[Trial] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    benchmarks: list[Benchmark] = field(default_factory=list)
+    counters: list[Counters] = field(default_factory=list)
+    verifications: list[Verification] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class CategoryTime:
-    category: Category
-    calls: int
-    total_ns: int
+class RatedKernel:
+    index: int  # into Run.kernels
+    kernel: Kernel
+    efficiency: Efficiency
+    recoverable_ns: float | None  # for each step
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,25 @@ class MemoryReport:
 class RunReport:
     id: int | None
     info: RunInfo
-    kernels: list[Kernel]  # by total time
+    roof: Roof | None
+    findings: list[Finding]
+    parts: list[Part]  # of the step
+    step_note: str
+    tuning_reach: str | None
+    untouchable_share: float | None
+    rated: list[RatedKernel]  # by total time
     categories: list[CategoryTime]
     tuning: list[TunedKernel]
     trials: int
     memory: list[MemoryReport]
+    benchmarks: list[Benchmark]
+    counters: list[Counters]
+    measured: list[TextTable]  # those two, laid out
+    verification: Verification | None
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [rated.kernel for rated in self.rated]
 
     def share(self, total_ns: int) -> float | None:
         """Of the time of all kernels."""
@@ -88,24 +111,33 @@ class RunReport:
 
 def build_report(results: RunResults) -> RunReport:
     run = results.run
+    breakdown = Breakdown(run)
+    overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
+    rated = [
+        RatedKernel(index, kernel, efficiency(kernel, run.info), breakdown.recoverable_ns(index))
+        for index, kernel in enumerate(run.kernels)
+    ]
+    benchmarks, counters = newest_benchmarks(results.benchmarks), newest_counters(results.counters)
+    tables = (benchmark_table(benchmarks, run.kernels), counters_table(counters, run.kernels))
     return RunReport(
         id=run.id,
         info=run.info,
-        kernels=sorted(run.kernels, key=lambda kernel: -kernel.total_ns),
-        categories=_categories(run.kernels),
+        roof=roof_of(run.info),
+        findings=find(breakdown, overviews),
+        parts=breakdown.parts,
+        step_note=step_note(breakdown),
+        tuning_reach=tuning_reach(breakdown),
+        untouchable_share=breakdown.untouchable_share,
+        rated=sorted(rated, key=lambda each: -each.kernel.total_ns),
+        categories=category_times(run.kernels),
         tuning=_tuning(results),
         trials=len(results.trials),
-        memory=[_memory(history, run.info) for history in run.memory],
+        memory=list(map(_memory, overviews)),
+        benchmarks=benchmarks,
+        counters=counters,
+        measured=[table for table in tables if table.rows],
+        verification=results.verifications[-1] if results.verifications else None,
     )
-
-
-def _categories(kernels: list[Kernel]) -> list[CategoryTime]:
-    calls: Counter[Category] = Counter()
-    time_ns: Counter[Category] = Counter()
-    for kernel in kernels:
-        calls[kernel.category] += kernel.calls
-        time_ns[kernel.category] += kernel.total_ns
-    return [CategoryTime(category, calls[category], total) for category, total in time_ns.most_common()]
 
 
 def _tuning(results: RunResults) -> list[TunedKernel]:
@@ -118,8 +150,8 @@ def _tuning(results: RunResults) -> list[TunedKernel]:
     return sorted(rows, key=lambda row: (row.outcome.verdict != Verdict.FASTER, -row.kernel.total_ns))
 
 
-def _memory(history: MemoryHistory, info: RunInfo) -> MemoryReport:
-    overview = MemoryOverview(history, info.steps)
+def _memory(overview: MemoryOverview) -> MemoryReport:
+    history = overview.history
     starts = np.unique(np.linspace(0, history.ticks + 1, CURVE_POINTS, endpoint=False).astype(np.int64))
     requested, reserved = (
         None if blocks is None else np.maximum.reduceat(levels(blocks, history.ticks), starts).tolist()

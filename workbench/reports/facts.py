@@ -2,8 +2,14 @@
 
 import shlex
 
+from workbench.analysis.data_sheets import roof_of
+from workbench.analysis.findings import Finding
+from workbench.analysis.roofline import Efficiency
 from workbench.model.run import RunInfo
-from workbench.model.units import format_bytes, format_time
+from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_share, format_time
+
+ABOVE_ROOF = "* Above the roof: the data was in a cache, or the count of bytes or FLOPs is too high."
+NO_FINDINGS = "None of the known troubles shows in this recording."
 
 
 def step_time_note(info: RunInfo) -> str:
@@ -17,6 +23,22 @@ def step_time_note(info: RunInfo) -> str:
 def recorded_steps(info: RunInfo) -> str:
     count = len(info.steps)
     return f"{count} recorded step{'' if count == 1 else 's'}" if count else "the whole recording"
+
+
+def saving(finding: Finding) -> str:
+    return "saving not known" if finding.saving_ns is None else f"saves about {format_time(finding.saving_ns)} a step"
+
+
+def roof_share(rates: Efficiency) -> str:
+    return format_share(rates.share) + "*" * rates.is_above_roof
+
+
+def roof_facts(info: RunInfo) -> list[tuple[str, str]]:
+    if (roof := roof_of(info)) is None:
+        return []
+    rates = ", ".join(f"{dtype} {format_flop_rate(rate)}" for dtype, rate in roof.tflops.items())
+    bandwidth = ("Peak bandwidth", f"{format_bandwidth(roof.gb_per_s)} ({roof.source})")
+    return [bandwidth, ("Peak arithmetic", f"{rates} ({roof.source})")] if rates else [bandwidth]
 
 
 def environment(info: RunInfo) -> list[tuple[str, str]]:
@@ -36,4 +58,4 @@ def environment(info: RunInfo) -> list[tuple[str, str]]:
         "Compile time": info.compiler and info.compiler.compile_s and format_time(info.compiler.compile_s * 1e9),
     }
     known = [(label, str(value)) for label, value in facts.items() if value]
-    return [*known, *info.versions.items(), *info.settings.items()]
+    return [*known, *roof_facts(info), *info.versions.items(), *info.settings.items()]

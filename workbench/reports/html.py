@@ -8,7 +8,7 @@ import jinja2
 from workbench import __version__
 from workbench.model import units
 from workbench.model.kernel import format_config
-from workbench.reports import charts, facts
+from workbench.reports import charts, facts, measured
 from workbench.reports.data import RunReport
 from workbench.resources import resource_path
 
@@ -36,6 +36,7 @@ def render_html(report: RunReport) -> str:
         info=report.info,
         charts=charts,
         facts=facts,
+        measured=measured,
         unknown=units.UNKNOWN,
         version=__version__,
         script=script,

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from workbench.model.kernel import Kernel
+from workbench.analysis.findings import Finding
+from workbench.model.results import Benchmark
 from workbench.model.units import to_microseconds
-from workbench.reports.data import RunReport, TunedKernel
+from workbench.reports.data import RatedKernel, RunReport, TunedKernel
 
 SCHEMA = 1
 
@@ -32,10 +33,16 @@ def _run(report: RunReport) -> dict[str, Any]:
         "kernel_launches": info.kernel_launches,
         "kernel_time_us": to_microseconds(info.kernel_time_ns),
         "device_busy_us": to_microseconds(info.device_busy_ns),
-        "kernels": [_kernel(kernel) for kernel in report.kernels],
+        "kernels": [_kernel(rated) for rated in report.rated],
         "memory": msgspec.to_builtins(info.memory),
         "tuning": [_tuned(tuned) for tuned in report.tuning],
-        "findings": [],
+        "findings": [_finding(finding) for finding in report.findings],
+        "share_tuning_cannot_touch": _rounded(report.untouchable_share),
+        "step_parts_us": {part.key: to_microseconds(part.time_ns) for part in report.parts} if info.steps else None,
+        "roof": msgspec.to_builtins(report.roof),
+        "benchmarks": [_benchmark(benchmark) for benchmark in report.benchmarks],
+        "counters": [_in_microseconds(counters) for counters in report.counters],
+        "verification": report.verification and _in_microseconds(report.verification),
         "warnings": info.warnings,
         "repairs": info.repairs,
         "versions": info.versions,
@@ -43,7 +50,41 @@ def _run(report: RunReport) -> dict[str, Any]:
     }
 
 
-def _kernel(kernel: Kernel) -> dict[str, Any]:
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.6g}")
+
+
+def _in_microseconds(result: msgspec.Struct) -> dict[str, Any]:
+    """Every field, with "_us" in place of "_ns". An index into the session's own list of kernels is left out."""
+    fields: dict[str, Any] = {}
+    for name, value in msgspec.structs.asdict(result).items():
+        if name.endswith("_ns"):
+            converted = list(map(to_microseconds, value)) if isinstance(value, tuple) else to_microseconds(value)
+            fields[name.removesuffix("_ns") + "_us"] = converted
+        elif name != "kernel":
+            fields[name] = msgspec.to_builtins(value)
+    return fields
+
+
+def _benchmark(benchmark: Benchmark) -> dict[str, Any]:
+    return {**_in_microseconds(benchmark), "gb_per_s": _rounded(benchmark.gb_per_s)}
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "saving_us": to_microseconds(finding.saving_ns),
+        "text": finding.text,
+        "title": finding.title,
+        "evidence": finding.evidence,
+        "action": finding.action,
+        "place": finding.place.label,
+        "source": finding.place.frame.label if finding.place.frame else None,
+    }
+
+
+def _kernel(rated: RatedKernel) -> dict[str, Any]:
+    kernel, rates = rated.kernel, rated.efficiency
     return {
         "name": kernel.name,
         "short_name": kernel.short_name,
@@ -51,7 +92,13 @@ def _kernel(kernel: Kernel) -> dict[str, Any]:
         "calls": kernel.calls,
         "total_us": to_microseconds(kernel.total_ns),
         "bytes": kernel.bytes,
-        "gb_per_s": None if kernel.gb_per_s is None else float(f"{kernel.gb_per_s:.6g}"),
+        "gb_per_s": _rounded(kernel.gb_per_s),
+        "bytes_source": kernel.bytes_source,
+        "tflops": _rounded(rates.tflops),
+        "bound": rates.bound,
+        "roof_share": _rounded(rates.share),
+        "above_roof": None if rates.share is None else rates.is_above_roof,
+        "recoverable_us": to_microseconds(rated.recoverable_ns),
         "flops": kernel.flops,
         "source": kernel.source.label if kernel.source else None,
         "module": kernel.module,

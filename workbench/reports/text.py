@@ -8,6 +8,7 @@ from workbench.model.tuning import Verdict
 from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
 from workbench.reports import facts
 from workbench.reports.data import MemoryReport, RunReport
+from workbench.reports.measured import TextTable, verification_lines
 
 _HOLDERS_SHOWN = 5
 _SHORTEST_NAME = 28
@@ -15,7 +16,8 @@ _SHORTEST_NAME = 28
 
 def render_text(report: RunReport, width: int = 120, top: int | None = 15) -> str:
     """`top` limits the rows of the kernel tables."""
-    sections = [_summary(report), _kernels(report, width, top), _tuning(report, width, top)]
+    sections = [_summary(report), _findings(report, width), _kernels(report, width, top), _tuning(report, width, top)]
+    sections += [_verification(report, width), *(_measured(table, width, top) for table in report.measured)]
     sections += [_memory(memory, width) for memory in report.memory]
     sections.append(line for warning in report.info.warnings for line in _paragraph(f"Warning: {warning}", width))
     return "\n\n".join(text for section in sections if (text := "\n".join(section)))
@@ -31,9 +33,40 @@ def _summary(report: RunReport) -> Iterator[str]:
     if info.kernel_launches is not None:
         launches = f"{info.kernel_launches:,} launches"
         yield f"  Kernel time  {format_time(info.kernel_time_ns)} in {launches}, over {facts.recorded_steps(info)}"
+    if info.device_busy_ns is not None:
         yield f"  Device busy  {format_time(info.device_busy_ns)}"
+    if report.roof is not None:
+        yield f"  Roof         {format_bandwidth(report.roof.gb_per_s)}, {report.roof.source}"
     if info.error and info.error.strip():
         yield f"  Failed with  {info.error.strip().splitlines()[-1]}"
+
+
+def _findings(report: RunReport, width: int) -> Iterator[str]:
+    if not (report.findings or report.rated or report.memory):
+        return
+    yield "Findings"
+    for rank, finding in enumerate(report.findings, 1):
+        heading = f"{rank}. {finding.title} [{finding.kind}, {facts.saving(finding)}]"
+        yield from _paragraph(heading, width, "  ", hang=3)
+        for text in (" ".join(finding.evidence), f"Where: {finding.place.label}", f"Next: {finding.action}"):
+            yield from _paragraph(text, width, "     ", hang=0)
+    if not report.findings:
+        yield f"  {facts.NO_FINDINGS}"
+    if report.tuning_reach:
+        yield from _paragraph(f"{report.tuning_reach} {report.step_note}", width, "  ", hang=0)
+
+
+def _verification(report: RunReport, width: int) -> Iterator[str]:
+    if report.verification is not None:
+        yield "Verification"
+        for line in verification_lines(report.verification):
+            yield from _paragraph(line, width, "  ")
+
+
+def _measured(table: TextTable, width: int, top: int | None) -> Iterator[str]:
+    yield from _table(table.header, table.alignments, table.rows[:top], width)
+    if top is not None and len(table.rows) > top:
+        yield f"  and {len(table.rows) - top:,} more"
 
 
 def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
@@ -45,13 +78,18 @@ def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
             format_time(kernel.total_ns),
             format_share(report.share(kernel.total_ns)),
             format_bandwidth(kernel.gb_per_s),
+            facts.roof_share(rated.efficiency),
             kernel.source.label if kernel.source else UNKNOWN,
         )
-        for kernel in report.kernels[:top]
+        for rated in report.rated[:top]
+        for kernel in [rated.kernel]
     ]
-    yield from _table(("Kernel", "Category", "Calls", "Total", "Share", "Bandwidth", "Source"), "<<>>>><", rows, width)
+    header = ("Kernel", "Category", "Calls", "Total", "Share", "Bandwidth", "Of roof", "Source")
+    yield from _table(header, "<<>>>>><", rows, width)
     if rest := report.kernels[len(rows) :]:
         yield f"  and {len(rest):,} more, with {format_time(sum(kernel.total_ns for kernel in rest))} between them"
+    if any(rated.efficiency.is_above_roof for rated in report.rated[:top]):
+        yield f"  {facts.ABOVE_ROOF}"
 
 
 def _tuning(report: RunReport, width: int, top: int | None) -> Iterator[str]:
@@ -81,15 +119,16 @@ def _memory(memory: MemoryReport, width: int) -> Iterator[str]:
     rows = [(holder.label, format_bytes(holder.bytes), f"{holder.count:,}") for holder in memory.holders]
     yield from _table(("Held at the peak by", "Size", "Allocations"), "<>>", rows[:_HOLDERS_SHOWN], width)
     for alert in memory.alerts:
-        yield from _paragraph(f"{alert.headline}. {alert.text}", width, indent="  ")
+        if alert.is_failure:  # growth is among the findings
+            yield from _paragraph(f"{alert.headline}. {alert.text}", width, indent="  ")
 
 
-def _paragraph(text: str, width: int, indent: str = "") -> list[str]:
+def _paragraph(text: str, width: int, indent: str = "", hang: int = 2) -> list[str]:
     return textwrap.wrap(
         text,
         width,
         initial_indent=indent,
-        subsequent_indent=indent + "  ",
+        subsequent_indent=indent + " " * hang,
         break_long_words=False,
         break_on_hyphens=False,
     )

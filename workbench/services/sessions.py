@@ -5,6 +5,7 @@ from pathlib import Path
 
 from workbench.model.errors import InputError
 from workbench.model.job import Job
+from workbench.model.results import Benchmark, Counters, Verification
 from workbench.reports.data import RunResults
 from workbench.services.targets import parse_target
 from workbench.store.session import Session, is_session
@@ -23,7 +24,14 @@ def pick_run(session: Session, run_id: int | None) -> int:
 
 
 def load_results(session: Session, run_id: int, with_timeline: bool = True) -> RunResults:
-    return RunResults(session.load_run(run_id, with_timeline), session.trials(run_id), session.outcomes(run_id))
+    return RunResults(
+        session.load_run(run_id, with_timeline),
+        session.trials(run_id),
+        session.outcomes(run_id),
+        session.results(run_id, Benchmark.KIND, Benchmark),
+        session.results(run_id, Counters.KIND, Counters),
+        session.results(run_id, Verification.KIND, Verification),
+    )
 
 
 def read_results(path: Path, run_id: int | None, job: Job, with_timeline: bool = True) -> Iterator[RunResults]:
@@ -42,7 +50,7 @@ def read_results(path: Path, run_id: int | None, job: Job, with_timeline: bool =
     for count, run in enumerate(read_runs(path, job), start=1):
         run.id = count
         if run_id in (None, count):
-            yield RunResults(run)
+            yield RunResults(run, counters=run.counters)
         if run_id == count:
             return
     if run_id is not None:

@@ -130,7 +130,11 @@ class Session:
         return self._records(run_id, schema.outcomes, Outcome)
 
     def add_result(self, run_id: int, kind: str, result: msgspec.Struct) -> None:
-        self._change(run_id, insert(schema.results).values(run_id=run_id, kind=kind, **document(result)))
+        self.add_results(run_id, kind, [result])
+
+    def add_results(self, run_id: int, kind: str, results: Iterable[msgspec.Struct]) -> None:
+        rows = (insert(schema.results).values(run_id=run_id, kind=kind, **document(result)) for result in results)
+        self._change(run_id, *rows)
 
     def results(self, run_id: int, kind: str, type: type[T]) -> list[T]:
         """Oldest first."""

@@ -1,4 +1,4 @@
-"""What to do first, and what it would win. Each module looks for one family of troubles; docs/numbers.md has the rules."""
+"""What to do first, and what it would win. A module for each family of troubles; see docs/numbers.md."""
 
 from dataclasses import replace
 

@@ -101,7 +101,9 @@ def _launch_bound(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iter
         action = 'Use CUDA graphs: torch.compile(mode="reduce-overhead"). A larger batch also hides the launches.'
     steps = breakdown.run.info.steps
     step = steps[len(steps) // 2] if steps else None
-    place = Place("timeline", step.name if step else "the timeline", time_range=step and (step.start_ns, step.end_ns))
+    place = Place("timeline", "the timeline")
+    if step is not None:
+        place = Place("timeline", step.name, time_range=(step.start_ns, step.end_ns))
     title = "The device waits for the host to launch its kernels"
     yield Finding(
         Kind.LAUNCH_BOUND, title, evidence, action, place, breakdown.per_step(saving), saving / breakdown.step_ns
@@ -167,7 +169,7 @@ def _ends_step(
     last_launch = np.full(len(starts) + 1, np.iinfo(np.int64).min)
     launched, began = timeline.start_ns[launches], timeline.start_ns[syncs]
     np.maximum.at(last_launch, np.searchsorted(starts, launched, side="right"), launched)
-    is_in_op = (timeline.cause[syncs] >= 0) & (timeline.kind[timeline.cause[syncs]] == EventKind.OP)
+    is_in_op: NDArray[np.bool_] = (timeline.cause[syncs] >= 0) & (timeline.kind[timeline.cause[syncs]] == EventKind.OP)
     is_last: NDArray[np.bool_] = began > last_launch[np.searchsorted(starts, began, side="right")]
     return is_last & ~is_in_op
 

@@ -1,0 +1,106 @@
+"""Benchmarks, counters and verification, worded once for `show`, the HTML report and the window."""
+
+from dataclasses import dataclass
+
+from workbench.importers.kernel_names import short_name
+from workbench.model.kernel import Kernel, format_config
+from workbench.model.results import Benchmark, Counters, Variant, Verification
+from workbench.model.tuning import TrialStatus
+from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
+
+_VERDICTS = {"faster": "Faster", "slower": "Slower", "no_gain": "No significant gain"}
+
+
+@dataclass(frozen=True)
+class TextTable:
+    header: tuple[str, ...]
+    alignments: str  # "<" or ">" for each column
+    rows: list[tuple[str, ...]]
+
+
+def newest_benchmarks(benchmarks: list[Benchmark]) -> list[Benchmark]:
+    """One for each kernel, config and cache mode: in the order of the run's kernels, and the original config first."""
+    newest = {(each.kernel, each.name, format_config(each.config), each.cache): each for each in benchmarks}
+    return sorted(newest.values(), key=lambda each: (each.kernel is None, each.kernel or 0, not each.is_original))
+
+
+def newest_counters(counters: list[Counters]) -> list[Counters]:
+    """The last launch of each kernel."""
+    newest = {(each.kernel, each.name): each for each in counters}
+    return sorted(newest.values(), key=lambda each: (each.kernel is None, each.kernel or 0))
+
+
+def interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(format_time, ends)) if ends else UNKNOWN
+
+
+def failure(status: TrialStatus, message: str) -> str:
+    """With the last line of the message, which in a traceback is the cause."""
+    lines = message.strip().splitlines()
+    return status.replace("_", " ") + (f": {lines[-1].strip()[:160]}" if lines else "")
+
+
+def benchmark_table(benchmarks: list[Benchmark], kernels: list[Kernel]) -> TextTable:
+    rows: list[tuple[str, ...]] = [
+        (
+            each.name if each.kernel is None else kernels[each.kernel].short_name,
+            format_time(each.time_ns),
+            interval(each.interval_ns),
+            format_time(each.in_step_ns),
+            format_bandwidth(each.gb_per_s),
+            each.cache,
+            ("original" if each.is_original else format_config(each.config))
+            if each.status == TrialStatus.OK
+            else failure(each.status, each.message),
+        )
+        for each in benchmarks
+    ]
+    header = ("Timed on its own", "Time", "95% interval", "In the step", "Bandwidth", "Cache", "Config")
+    return TextTable(header, "<>>>><<", rows)
+
+
+def estimated_bytes(counters: Counters, kernels: list[Kernel]) -> int | None:
+    """For an imported launch, whose shapes are not known, the estimate for the kernel's mean call."""
+    if counters.estimated_bytes is not None or counters.kernel is None:
+        return counters.estimated_bytes
+    kernel = kernels[counters.kernel]
+    return None if kernel.bytes_source == Counters.BYTES_SOURCE else kernel.bytes
+
+
+def counters_table(counters: list[Counters], kernels: list[Kernel]) -> TextTable:
+    rows: list[tuple[str, ...]] = [
+        (
+            short_name(each.name),
+            format_time(each.duration_ns),
+            *map(format_bytes, (each.dram_bytes, estimated_bytes(each, kernels))),
+            *map(format_share, (each.l1_hit_rate, each.l2_hit_rate, each.occupancy)),
+        )
+        for each in counters
+    ]
+    header = ("Nsight Compute", "Time", "DRAM bytes", "Estimated", "L1 hits", "L2 hits", "Occupancy")
+    return TextTable(header, "<>>>>>>", rows)
+
+
+def verification_lines(result: Verification) -> list[str]:
+    low, high = result.speedup_interval
+    missed = f" Not applied: {', '.join(result.missed)}." if result.missed else ""
+    return [
+        f"{_VERDICTS[result.verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
+        f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {result.pairs} runs of each).",
+        f"Configs that really ran: {len(result.applied)} of {len(result.applied) + len(result.missed)}.{missed}",
+        f"Results: {result.outputs.replace('_', ' ')}. {result.outputs_detail}".strip(),
+    ]
+
+
+def variant_line(variant: Variant) -> str:
+    if variant.status != TrialStatus.OK or not variant.before_ns or not variant.after_ns:
+        return f"Rejected, {failure(variant.status, variant.message)}"
+    low, high = variant.speedup_interval or (0.0, float("inf"))
+    verdict = _VERDICTS["faster" if low > 1 else "slower" if high < 1 else "no_gain"]
+    spread = f" ({low:.2f} to {high:.2f})" if variant.speedup_interval else ""
+    outputs = "identical" if variant.identical else "within tolerance"
+    return (
+        f"{verdict}: {format_time(variant.before_ns)} to {format_time(variant.after_ns)},"
+        f" {variant.before_ns / variant.after_ns:.2f}×{spread}."
+        f" Outputs {outputs if variant.checked else 'could not be checked'}."
+    )
