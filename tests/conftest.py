@@ -30,3 +30,8 @@ def private_user_folders(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(base / "config"))
         patch.setenv("XDG_DATA_HOME", str(base / "data"))
         yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("there is no CUDA GPU")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-
 # Kineto's own log lines would be mistaken for the script's.
 QUIET_PROFILER = {"KINETO_LOG_LEVEL": "6"}
 

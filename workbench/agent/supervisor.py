@@ -75,6 +75,7 @@ def _run(wire: Wire, request: Message, spool: Path, cache: Path) -> None:
 def _start(request: Message, spool: Path, cache: Path) -> subprocess.Popen[bytes]:
     compile_cache = spool / ".cache" if request["settings"].get("cold_cache") else cache
     environment = {**QUIET_PROFILER, **os.environ, **cache_environment(compile_cache), "PYTHONUNBUFFERED": "1"}
+    environment.update(request["settings"].get("environment", {}))
     stdin = int(environment.pop(STDIN_VARIABLE, subprocess.DEVNULL))
     startup = str(Path(__file__).parent / "startup")
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))

@@ -1,12 +1,13 @@
 """Estimates with intervals, from few and noisy samples. None of them assumes a normal distribution."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb
 from statistics import fmean, median
 
 _OUTLIER_FACTOR = 3
 _MOST_OUTLIERS = 0.05
+_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)  # by degrees of freedom
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> Estim
     """From order statistics. With too few samples for that confidence, the interval is their whole range."""
     ordered, count = sorted(samples), len(samples)
     skipped, tail = 0, 1
-    while (tail := tail + comb(count, skipped + 1)) / 2**count <= (1 - confidence) / 2:
+    while (tail := tail + math.comb(count, skipped + 1)) / 2**count <= (1 - confidence) / 2:
         skipped += 1
     return Estimate(median(ordered), ordered[skipped], ordered[count - 1 - skipped])
 
@@ -39,3 +40,17 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> Estim
 def paired_speedup(before: Sequence[float], after: Sequence[float], confidence: float = 0.95) -> Estimate:
     """For samples taken in turns: the ratio within each pair cancels any drift between pairs."""
     return median_interval([old / new for old, new in zip(before, after, strict=True)], confidence)
+
+
+def speedup_between_runs(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """A 95% t interval on the logarithms, from one figure for each process: steps within one are not independent."""
+    groups = [[math.log(value) for value in group] for group in (before, after)]
+    freedom = len(before) + len(after) - 2
+    pooled = sum((value - fmean(group)) ** 2 for group in groups for value in group) / freedom
+    margin = _t_quantile(freedom) * math.sqrt(pooled * (1 / len(before) + 1 / len(after)))
+    gain = fmean(groups[0]) - fmean(groups[1])
+    return Estimate(math.exp(gain), math.exp(gain - margin), math.exp(gain + margin))
+
+
+def _t_quantile(freedom: int) -> float:
+    return _T_975[freedom - 1] if freedom <= len(_T_975) else 1.96 + 2.7 / freedom

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import demo, export, import_, profile, show, tune, window
+from workbench.cli import bench, demo, export, import_, ncu, profile, show, tune, verify, window
 from workbench.cli.verbatim import VerbatimCommand
 from workbench.model.errors import CancelledError, SetupError, WorkbenchError
 
@@ -28,7 +28,10 @@ app.command("demo")(demo.demo)
 app.command("profile", cls=VerbatimCommand)(profile.profile)
 app.command("import")(import_.import_)
 app.command("show")(show.show)
+app.command("bench")(bench.bench)
+app.command("ncu")(ncu.ncu)
 app.command("tune")(tune.tune)
+app.command("verify")(verify.verify)
 app.command("export")(export.export)
 app.command("open")(window.open_window)
 

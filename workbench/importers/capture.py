@@ -18,7 +18,7 @@ from workbench.importers.capture_marks import Marks
 from workbench.importers.capture_memory import cut_to_window, resolve_marks, resolve_stacks
 from workbench.importers.nesting import Nesting
 from workbench.importers.snapshot import read_snapshot
-from workbench.importers.steps import _step_times as step_times
+from workbench.importers.steps import step_times
 from workbench.importers.totals import fill_totals
 from workbench.importers.trace import read_trace
 from workbench.model.job import Job
@@ -66,7 +66,10 @@ def _join_timeline(run: Run, timeline: Timeline, description: Description) -> No
 
     window = None
     if info.steps:
-        window = (info.steps[0].start_ns, info.steps[-1].end_ns if description.is_complete else int(timeline.end_ns.max()))
+        window = (
+            info.steps[0].start_ns,
+            info.steps[-1].end_ns if description.is_complete else int(timeline.end_ns.max()),
+        )
     timeline = timeline.select(_is_scripts(timeline, marks, window))
     marks = Marks(timeline, description)
     is_call = marks.of(capture_marks.CALL)
@@ -94,7 +97,10 @@ def _is_scripts(timeline: Timeline, marks: Marks, window: tuple[int, int] | None
 
 
 def _start_clock_at(run: Run, timeline: Timeline, window: tuple[int, int]) -> None:
-    start = window[0]
+    start, end = window
+    # A range that was open when the profiler stopped lasts until then.
+    on_host = ~np.array([track.is_device for track in timeline.tracks])[timeline.track]
+    timeline.duration_ns[on_host] = np.clip(end - timeline.start_ns[on_host], 0, timeline.duration_ns[on_host])
     timeline.start_ns -= start
     timeline.origin_ns += start
     for counter in timeline.counters:
@@ -153,7 +159,8 @@ def _add_snapshot(run: Run, path: Path, description: Description, job: Job) -> N
     for history in snapshot.memory:
         resolve_stacks(history, description)
     run.memory, run.info.memory = snapshot.memory, snapshot.info.memory
-    run.info.warnings += snapshot.info.warnings
+    if snapshot.info.repairs:  # its other warning is of an empty history, which is right for CUDA graph replays
+        run.info.warnings += snapshot.info.warnings
     run.info.repairs.update(snapshot.info.repairs)
 
 

@@ -43,6 +43,7 @@ class CapturedCall(msgspec.Struct):
     case: int | None = None
     similar_case: int | None = None  # stands in for shapes that were not saved
     bytes: int | None = None
+    bytes_are_sizes: bool = False  # of the arguments, for want of the elements touched
     inputs: list[Operand] = []
     keywords: dict[str, Operand] = {}
     launch: dict[str, Any] = {}

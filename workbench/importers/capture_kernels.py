@@ -197,8 +197,8 @@ def _add_costs(kernel: Kernel, calls: list[CapturedCall], description: Descripti
     captured = description.kernels[calls[0].kernel]
     if None not in moved:
         kernel.bytes = round(fmean(float(value or 0) for value in moved))
-        sources = {Backend.EXTERN: _FROM_SHAPES, Backend.TRITON: _FROM_ARGUMENTS}
-        kernel.bytes_source = sources.get(captured.backend, _FROM_INDEXING)
+        by_sizes = _FROM_ARGUMENTS if calls[0].bytes_are_sizes else _FROM_INDEXING
+        kernel.bytes_source = _FROM_SHAPES if captured.backend == Backend.EXTERN else by_sizes
     if None not in flops:
         kernel.flops = round(fmean(float(value or 0) for value in flops))
     kernel.dtype = costs[0][2] if len({cost[2] for cost in costs}) == 1 else None

@@ -80,4 +80,6 @@ def cut_to_window(history: MemoryHistory, start_ns: int, end_ns: int) -> MemoryH
     failures = [replace(event, tick=event.tick - first) for event in history.out_of_memory if first <= event.tick < end]
     segments = history.segments and cut(history.segments)
     times = history.time_ns[first:end] - start_ns
-    return MemoryHistory(history.device, end - first, times, cut(history.allocations), segments, history.sites, failures)
+    return MemoryHistory(
+        history.device, end - first, times, cut(history.allocations), segments, history.sites, failures
+    )

@@ -49,7 +49,7 @@ def fill_steps(info: RunInfo, timeline: Timeline) -> None:
         steps.pop()
     info.steps, info.step_marker = steps, marker
     if steps:
-        info.step_samples_ns = _step_times(steps, timeline)
+        info.step_samples_ns = step_times(steps, timeline)
         info.step_time_ns, info.step_time_source = median(info.step_samples_ns), "profiled"
 
 
@@ -59,7 +59,7 @@ def _is_stub(steps: list[Step], timeline: Timeline) -> bool:
     return bool(len(starts)) and not ((starts >= steps[-1].start_ns) & (starts < steps[-1].end_ns)).any()
 
 
-def _step_times(steps: list[Step], timeline: Timeline) -> list[float]:
+def step_times(steps: list[Step], timeline: Timeline) -> list[float]:
     """A step ends when both the host and the work that it launched are done, and begins when the one before has."""
     work = np.flatnonzero(np.isin(timeline.kind, DEVICE_WORK) & (timeline.cause >= 0))
     launched, done = timeline.start_ns[timeline.cause[work]], timeline.start_ns[work] + timeline.duration_ns[work]

@@ -73,6 +73,8 @@ def _store(
     info = run.info
     info.name, info.command = _name(command, description), command
     info.warnings += launched.warnings[folder.name]
+    if options.step_name is not None:
+        info.settings["step_name"] = options.step_name
     if options.step_name is not None and not info.steps:
         info.warnings.append(f"No record_function named {options.step_name!r} was entered often enough to mark steps.")
     if launched.status and info.error is None:

@@ -61,26 +61,26 @@ class CapturedRun:
         return chosen or (recorded if recorded and os.path.exists(recorded) else default_python())
 
     def replayer(self, pool: Pool, index: int, timeout_s: float = DEFAULT_TIMEOUT_S) -> Replayer:
-        return Replayer(pool, self.kernels[index], index, self.session.tensor, timeout_s)
+        return Replayer(pool, self.device, self.kernels[index], index, self.session.tensor, timeout_s)
 
     def in_pool(
         self,
         work: Callable[[Pool], Awaitable[T]],
         job: Job,
         python: str | None = None,
-        compilers: int | None = None,
+        most_compilers: int | None = None,
     ) -> T:
         async def checked(pool: Pool) -> T:
-            self._require_same_setup(pool)
+            self.require_same_setup(pool.device.name, pool.versions.get("torch"))
             return await work(pool)
 
-        options = PoolOptions(self.device.type, self.info.settings, compilers)
+        options = PoolOptions(self.device.type, self.info.settings, most_compilers)
         return Pool(LocalTransport(self.python(python)), options, job).run(checked)
 
-    def _require_same_setup(self, pool: Pool) -> None:
+    def require_same_setup(self, device_name: str, torch_version: str | None) -> None:
         """Generated code is made for one device and one torch, and times from two cannot be set side by side."""
         theirs = (self.device.name, self.info.versions.get("torch"))
-        ours = (pool.device.name, pool.versions.get("torch"))
+        ours = (device_name, torch_version)
         if ours != theirs:
             raise SetupError(
                 "The run was recorded on {} with torch {}, but here is {} with torch {}. ".format(*theirs, *ours)

@@ -36,9 +36,9 @@ def find_roof(info: RunInfo, job: Job) -> Roof | None:
         return await pool.measure(Request({"type": "roof"}, "peak rates", _TIMEOUT_S))
 
     try:
-        reply = Pool(LocalTransport(info.command.python), PoolOptions(device.type, settings, compilers=0), job).run(
-            measure
-        )
+        reply = Pool(
+            LocalTransport(info.command.python), PoolOptions(device.type, settings, most_compilers=0), job
+        ).run(measure)
         if not reply.is_ok:
             raise SetupError(reply.message)
     except SetupError as error:

@@ -40,7 +40,10 @@ class SessionTrialBook:
     def record(self, trial: Trial) -> None:
         self.new += 1
         self._keep(trial)
-        if self._cache is not None and trial.status not in _PASSING_TROUBLE:
+        # If the original itself fails, the set-up is at fault.
+        is_original = trial.config == (self._run.kernels[trial.kernel].config or {})
+        is_lasting = trial.status is TrialStatus.OK or not (is_original or trial.status in _PASSING_TROUBLE)
+        if self._cache is not None and is_lasting:
             self._cache.add(self._subject(trial.kernel), trial)
 
     def _keep(self, trial: Trial) -> None:

@@ -14,6 +14,7 @@ from workbench.services.replay import CapturedRun
 from workbench.services.trial_book import SessionTrialBook
 from workbench.store import files
 from workbench.store.session import Session
+from workbench.tuning.matmul import has_template, is_worth_a_contest, matmul_space
 from workbench.tuning.plan import Experience, allowance, recoverable_ns
 from workbench.tuning.pool import Pool
 from workbench.tuning.replayer import DEFAULT_TIMEOUT_S
@@ -58,14 +59,13 @@ class TuneSummary:
 
 
 def tune(session_path: Path, run_id: int | None, options: TuneOptions, job: Job) -> TuneSummary:
-    started = time.monotonic()
     strategy_named(options.strategy)
     if options.budget_s is not None and not options.budget_s > 0:
         raise InputError("The budget must be a positive number of seconds.")
     with Session.open(session_path) as session:
         run = CapturedRun.load(session, run_id, options.trust)
         files.check_destination(session.path)
-        tuning = _Tuning(run, options, job, started)
+        tuning = _Tuning(run, options, job)
         if tuning.spaces:
             run.in_pool(tuning.run, job, options.python, options.compilers)
         outcomes = [(run.kernels[index], tuning.outcomes[index]) for index in sorted(tuning.outcomes)]
@@ -74,14 +74,14 @@ def tune(session_path: Path, run_id: int | None, options: TuneOptions, job: Job)
 
 
 class _Tuning:
-    def __init__(self, run: CapturedRun, options: TuneOptions, job: Job, started: float) -> None:
+    def __init__(self, run: CapturedRun, options: TuneOptions, job: Job) -> None:
         self.book = SessionTrialBook(run, job, options.use_cache)
         self.outcomes: dict[int, Outcome] = {}
         self.spaces: dict[int, Space] = {}
         self._run = run
         self._options = options
         self._job = job
-        self._started = started
+        self._deadline = math.inf
         self._settled = {outcome.kernel: outcome for outcome in run.session.outcomes(run.id)}
         chosen = run.matching(options.kernel_pattern)
         knobs = {knob for index in chosen for knob in run.kernels[index].config or {}}
@@ -90,7 +90,8 @@ class _Tuning:
         for index in chosen:
             kernel = run.kernels[index]
             try:
-                self.spaces[index] = build_space(kernel, run.device, options.space)
+                is_contest = self._holds_contest(kernel)
+                self.spaces[index] = matmul_space() if is_contest else build_space(kernel, run.device, options.space)
             except NotTunableError as reason:
                 if kernel.code is not None or options.kernel_pattern:  # a library's kernels go without saying
                     self._finish(Outcome(index, Verdict.NOT_TUNED, kernel.config, reason=f"Not tuned: {reason}."))
@@ -98,10 +99,16 @@ class _Tuning:
             index: recoverable_ns(run.kernels[index], run.info.roof, run.device.type) for index in self.spaces
         }
 
+    def _holds_contest(self, kernel: Kernel) -> bool:
+        info = self._run.info
+        runs_triton = self._run.device.type == "cuda" or info.settings.get("interpreted") == "True"
+        is_wanted = self._options.kernel_pattern is not None or is_worth_a_contest(kernel, info)
+        return runs_triton and is_wanted and has_template(kernel)
+
     async def run(self, pool: Pool) -> None:
-        if self._run.device.type == "cpu":
-            self._started = time.monotonic()  # loading torch on few cores could use up a short budget by itself
-        rules = SearchRules(self._options.strategy, self._options.bitwise, self._has_time, Experience(), self.book)
+        if self._options.budget_s is not None:  # from now: loading torch could use up a short budget by itself
+            self._deadline = time.monotonic() + self._options.budget_s
+        rules = SearchRules(self._options.strategy, self._options.bitwise, self._time_left, Experience(), self.book)
         # Enough kernels at once that every core compiles while others' batches are measured, and no more, so that
         # later kernels can learn from earlier ones.
         turns = asyncio.Semaphore(math.ceil(3 * len(pool.compilers) / BATCH))
@@ -118,7 +125,7 @@ class _Tuning:
         share = self._recoverable[index] / max(sum(self._recoverable.values()), 1)
         trials = options.trials or allowance(share, space, self._run.device.type)
         outcome = self._settled.get(index)
-        if self._has_time():
+        if self._time_left() > 0:
             outcome = await KernelSearch(self._run.replayer(pool, index, options.timeout_s), space, trials, rules).run(
                 outcome
             )
@@ -132,8 +139,8 @@ class _Tuning:
             self._run.session.set_outcome(self._run.id, outcome)
         self._job.emit(KernelFinished(outcome))
 
-    def _has_time(self) -> bool:
-        return self._options.budget_s is None or time.monotonic() - self._started < self._options.budget_s
+    def _time_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     def _report_progress(self) -> None:
         done = sum(index in self.outcomes for index in self.spaces)

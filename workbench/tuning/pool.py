@@ -6,10 +6,11 @@ when it is next needed.
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import msgspec
@@ -17,7 +18,7 @@ import msgspec
 from workbench.model.errors import CancelledError
 from workbench.model.job import Job
 from workbench.model.run import Device
-from workbench.model.tuning import QueueChanged, WorkerChanged
+from workbench.model.tuning import QueueChanged, TrialStatus, WorkerChanged
 from workbench.tuning.transport import Transport
 from workbench.tuning.worker import Reply, Request, Worker
 
@@ -25,15 +26,16 @@ T = TypeVar("T")
 
 _POLL_S = 0.05
 _MOST_COMPILERS = 24
+_OVERTIME_S = {"cuda": 3.0, "cpu": 60.0}  # for a compile that is under way when the time runs out
 
 
 @dataclass(frozen=True)
 class PoolOptions:
     device_type: str
     settings: dict[str, str] = field(default_factory=dict)  # the run's, so that kernels are replayed as they ran
-    compilers: int | None = None  # by default, one for each core that measuring leaves free
+    most_compilers: int | None = None  # never more than one for each core that measuring leaves free
+    measures: bool = True
     idle_s: float = 60.0
-    cache_folder: str = "."  # under the workbench's own cache
 
 
 class Pool:
@@ -69,14 +71,18 @@ class Pool:
                 self._job.emit(WorkerChanged(worker.name, "stopped"))
             self._threads.shutdown()
 
-    async def compile(self, request: Request, is_wanted: Callable[[], bool] = lambda: True) -> Reply | None:
-        """None if, by the time its turn came, the request was no longer wanted."""
+    async def compile(self, request: Request, time_left: Callable[[], float] = lambda: math.inf) -> Reply | None:
+        """None if the caller's time ran out, before the request's turn or during it."""
         with self._queued("compile"):
             worker = await self._free_compilers.get()
         try:
             await self._while_paused()
             async with self._cpu.shared():
-                return await self._call(worker, request, "compiling") if is_wanted() else None
+                if (left := time_left()) <= 0:
+                    return None
+                limit_s = min(request.timeout_s, left + _OVERTIME_S[self._options.device_type])
+                reply = await self._call(worker, replace(request, timeout_s=limit_s), "compiling")
+                return None if reply.status is TrialStatus.TIMEOUT and limit_s < request.timeout_s else reply
         finally:
             self._free_compilers.put_nowait(worker)
 
@@ -109,12 +115,14 @@ class Pool:
     async def _start(self) -> None:
         """A warm start: compile workers load torch while the first measuring worker does."""
         self._job.progress("Starting workers")
-        first = self._add_measurer(0)
-        wanted = self._options.compilers
-        if wanted is None:
-            wanted = min(_MOST_COMPILERS, max(1, self._transport.cores - (self._options.device_type != "cpu")))
+        options = self._options
+        free_cores = max(1, self._transport.cores - (options.device_type != "cpu"))
+        wanted = min(free_cores, _MOST_COMPILERS if options.most_compilers is None else options.most_compilers)
         self.compilers += [self._worker(f"compile {number}", "compile", 0) for number in range(wanted)]
         self._starting = [asyncio.ensure_future(self._start_compiler(worker)) for worker in self.compilers]
+        if not options.measures:
+            return
+        first = self._add_measurer(0)
         await self._ensure_running(first)
         for slot, name in enumerate(first.description["gpus"]):
             if slot and name == self.device.name:
@@ -134,9 +142,13 @@ class Pool:
         return worker
 
     def _worker(self, name: str, role: str, slot: int) -> Worker:
-        options = self._options
-        setup = {"device_type": options.device_type, "settings": options.settings, "cache_folder": options.cache_folder}
-        return Worker(name, self._transport, {"role": role, "slot": slot, **setup})
+        setup = {
+            "role": role,
+            "slot": slot,
+            "device_type": self._options.device_type,
+            "settings": self._options.settings,
+        }
+        return Worker(name, self._transport, setup)
 
     async def _ensure_running(self, worker: Worker) -> None:
         if worker.has_died_idle():

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 
 from workbench.model.kernel import Config, Kernel, Resources
+from workbench.model.run import Device
 from workbench.model.tuning import Trial, TrialStatus
 from workbench.tuning.pool import Pool
 from workbench.tuning.worker import Reply, Request
@@ -34,6 +36,7 @@ class Replayer:
     def __init__(
         self,
         pool: Pool,
+        device: Device,
         kernel: Kernel,
         index: int,
         tensor: Callable[[str], bytes],
@@ -43,7 +46,7 @@ class Replayer:
         self.kernel = kernel
         self.index = index
         self.cases = kernel.replay.cases
-        self.device_type = pool.device.type
+        self.device_type = device.type
         # The kernels of a CPU model mostly find their inputs in cache, and flushing it takes milliseconds.
         self.cache = "cold" if self.device_type == "cuda" else "warm"
         self._pool = pool
@@ -57,6 +60,7 @@ class Replayer:
                 "code": kernel.code,
                 "facts": replay.facts,
                 "cases": replay.cases,
+                "device": device,
             }
         )
         self._key = _digest(description)
@@ -64,9 +68,13 @@ class Replayer:
         keys = {storage.data for case in replay.cases for storage in case.storages if storage.data}
         self._tensors = {key: functools.partial(tensor, key) for key in keys}
 
-    async def compile(self, candidate: Candidate, is_wanted: Callable[[], bool] = lambda: True) -> Reply | None:
-        """Fills in the candidate's artifact."""
-        reply = await self._pool.compile(self._light_request("compile", candidate), is_wanted)
+    async def compile(
+        self, candidate: Candidate, time_left: Callable[[], float] = lambda: math.inf, limit_s: float = math.inf
+    ) -> Reply | None:
+        """Fills in the candidate's artifact. None if the time ran out."""
+        request = self._light_request("compile", candidate)
+        request.timeout_s = min(request.timeout_s, limit_s)
+        reply = await self._pool.compile(request, time_left)
         if reply is not None:
             candidate.artifact, candidate.compile_s = reply.payload, reply.fields.get("compile_s")
         return reply

@@ -1,8 +1,10 @@
 """Tunes one kernel: searches its space, then holds the final."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Protocol
 
 from workbench.model.kernel import Backend, Config, format_config
@@ -14,7 +16,10 @@ from workbench.tuning.space import Space, config_key
 from workbench.tuning.strategies import make_strategy
 
 BATCH = 4
+_UNGUIDED_BATCH = 16
 _FINALISTS = 3
+_SLOW_COMPILE_FACTOR = 10
+_LEAST_COMPILE_LIMIT_S = 8.0
 _SLOW_FACTOR = 4  # what the search is told of a config that was given up on, against the best
 
 
@@ -31,12 +36,12 @@ class TrialBook(Protocol):
 class SearchRules:
     strategy: str
     bitwise: bool
-    has_time: Callable[[], bool]
+    time_left: Callable[[], float]
     experience: Experience
     book: TrialBook
 
 
-class _RaceFailedError(Exception):
+class _ReplayFailedError(Exception):
     pass
 
 
@@ -61,13 +66,13 @@ class KernelSearch:
         if not baseline.checked:
             reason = "Its outputs are constant or not finite on any input tried, so no other config could be checked."
             return self._outcome(Verdict.UNCHECKED, baseline.time_ns, reason)
-        await self._search()
-        if settled is not None and not self.new_trials and self._still_stands(settled):
-            return settled
         try:
+            await self._search()
+            if settled is not None and not self.new_trials and self._still_stands(settled):
+                return settled
             return await self._hold_final(baseline)
-        except _RaceFailedError as error:
-            return self._outcome(Verdict.FAILED, baseline.time_ns, f"The finalists could not be timed again: {error}")
+        except _ReplayFailedError as error:
+            return self._outcome(Verdict.FAILED, baseline.time_ns, f"A config that worked before failed: {error}")
 
     def _still_stands(self, settled: Outcome) -> bool:
         winner = self._trials.get(config_key(settled.config or {}))
@@ -85,22 +90,31 @@ class KernelSearch:
         rules, kernel = self._rules, self._replayer.kernel
         if rules.strategy == "heuristic" and kernel.replay and kernel.replay.backend == Backend.INDUCTOR_TRITON:
             await self._add_inductors_candidates()
-        strategy = make_strategy(rules.strategy, self._space, rules.experience.guesses(kernel))
+        name = "heuristic" if self._space.template else rules.strategy
+        strategy = make_strategy(name, self._space, rules.experience.guesses(kernel))
         for trial in list(self._trials.values()):
             strategy.tell(trial.config, self._score(trial))
-        while rules.has_time():
-            left = self._allowance - (len(self._trials) - 1) if strategy.is_limited else 4 * BATCH
-            batch = strategy.ask(min(BATCH, left) if strategy.is_limited else left) if left > 0 else []
-            if not batch:
-                break
-            if not await self._is_original_compiled():
-                break
-            for finished in await asyncio.gather(*(self._try(Candidate(config)) for config in batch)):
-                if finished is not None:
-                    strategy.tell(finished.config, self._score(finished))
+        left = self._allowance - (len(self._trials) - 1) if strategy.is_limited else len(self._space.configs)
+        width = BATCH if strategy.is_limited else _UNGUIDED_BATCH
+        running: set[asyncio.Task[Trial | None]] = set()
+        while True:
+            # Each finished trial is replaced at once, so one slow compile does not hold up its batch.
+            wanted = min(width - len(running), left) if rules.time_left() > 0 else 0
+            if wanted > 0 and (batch := strategy.ask(wanted)):
+                self._original = await self._built(self._space.original)
+                running |= {asyncio.ensure_future(self._try(self._candidate(config))) for config in batch}
+                left -= len(batch)
+            if not running:
+                return
+            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for finished in filter(None, (task.result() for task in done)):
+                strategy.tell(finished.config, self._score(finished))
             best, before = strategy.times[strategy.best], strategy.times[0]
             if best and before and before / best > 1.01:
                 rules.experience.add(kernel, strategy.configs[strategy.best], before / best)
+
+    def _candidate(self, config: Config) -> Candidate:
+        return Candidate(config, self._space.template if config else None)
 
     async def _add_inductors_candidates(self) -> None:
         reply = await self._replayer.ask_compiler("candidates", self._original)
@@ -117,15 +131,8 @@ class KernelSearch:
         times = [other.time_ns for other in self._trials.values() if other.time_ns]
         return _SLOW_FACTOR * min(times) if trial.status is TrialStatus.SLOW else None
 
-    async def _is_original_compiled(self) -> bool:
-        try:
-            self._original = await self._built(self._space.original)
-        except _RaceFailedError:
-            return False
-        return True
-
     async def _try(self, candidate: Candidate) -> Trial | None:
-        reply = await self._replayer.compile(candidate, self._rules.has_time)
+        reply = await self._replayer.compile(candidate, self._rules.time_left, self._compile_limit_s())
         if reply is None:
             return None
         if reply.is_ok:
@@ -138,13 +145,21 @@ class KernelSearch:
         self._rules.book.record(trial)
         return trial
 
+    def _compile_limit_s(self) -> float:
+        """A Triton config that takes many times as long to compile as its neighbours is unrolled beyond all use."""
+        times = [
+            trial.compile_s for trial in self._trials.values() if trial.compile_s and trial.status is TrialStatus.OK
+        ]
+        is_triton = self._replayer.device_type == "cuda"
+        return max(_LEAST_COMPILE_LIMIT_S, _SLOW_COMPILE_FACTOR * median(times)) if times and is_triton else math.inf
+
     async def _built(self, config: Config, code: str | None = None) -> Candidate:
         key = code or config_key(config)
         if key not in self._compiled:
-            candidate = Candidate(config, code)
+            candidate = Candidate(config, code) if code else self._candidate(config)
             reply = await self._replayer.compile(candidate)
             if reply is None or not reply.is_ok:
-                raise _RaceFailedError(reply.message if reply else "")
+                raise _ReplayFailedError(reply.message if reply else "")
             self._compiled[key] = candidate
         return self._compiled[key]
 
@@ -165,7 +180,7 @@ class KernelSearch:
             return self._outcome(Verdict.NO_GAIN, baseline.time_ns, f"None of {len(others)} other configs was faster.")
 
         builds = [self._built(config) for config in (original, *(trial.config for trial in finalists))]
-        has_control = replayer.device_type == "cpu"
+        has_control = replayer.device_type == "cpu" and replayer.kernel.code is not None
         if has_control:  # two builds of one C++ source can differ, by where their code and data land
             comment = "//" if replayer.kernel.language == "cpp" else "#"
             builds.append(self._built(original, f"{replayer.kernel.code}\n{comment} control\n"))
@@ -174,7 +189,7 @@ class KernelSearch:
         async def race(positions: Sequence[int], fresh_inputs: bool) -> list[list[float]]:
             reply = await replayer.race([entrants[at] for at in positions], final.ROUNDS, fresh_inputs=fresh_inputs)
             if not reply.is_ok:
-                raise _RaceFailedError(reply.message)
+                raise _ReplayFailedError(reply.message)
             return [replayer.weighted(samples) for samples in reply.fields["samples"]]
 
         decision = await final.decide(race, len(finalists), least_gain, has_control=has_control)

@@ -17,7 +17,9 @@ Axes = dict[str, Sequence[Any]]
 # Inductor drops a kernel's masks when its size is a multiple of these, so no block may be larger.
 _LARGEST_BLOCK = {"XBLOCK": 4096, "YBLOCK": 1024, "ZBLOCK": 1024, "R0_BLOCK": 16384, "R1_BLOCK": 2048}
 _MOST_THREADS = 1024
-_MOST_PER_THREAD = 128  # elements; beyond that, compiling takes long and the registers spill
+# Elements for each thread; beyond these, compiling takes long and the registers spill.
+_MOST_PER_THREAD = {"pointwise": 32, "hand_written": 256}
+_MOST_PER_THREAD_OTHERWISE = 64
 _MOST_CONFIGS = 4000
 _LAUNCH_KNOBS = ("num_warps", "num_stages")
 _ROCM_KNOBS: Axes = {"waves_per_eu": (0, 1, 2, 4)}
@@ -34,6 +36,7 @@ class Space:
     original: Config
     configs: list[Config]  # without the original
     listed: list[Config]  # those that the kernel's author named
+    template: str | None = None  # code that every config but the original runs, in place of the kernel's
 
 
 def config_key(config: Config) -> tuple[tuple[str, Any], ...]:
@@ -139,6 +142,7 @@ def _inductor_configs(facts: dict[str, Any], original: Config, device: Device, c
     row = math.prod(size for name, size in hints.items() if name[0] == "r" and f"{name.upper()}BLOCK" not in original)
     row = max(1, row // int(original.get("RSPLIT", 1)))
     warp_size = device.warp_size or 32
+    most = _MOST_PER_THREAD.get(heuristic, _MOST_PER_THREAD_OTHERWISE)
 
     def per_thread(config: Config) -> float:
         return row * math.prod(int(config[knob]) for knob in blocks) / (int(config["num_warps"]) * warp_size)
@@ -146,7 +150,7 @@ def _inductor_configs(facts: dict[str, Any], original: Config, device: Device, c
     def is_allowed(config: Config) -> bool:
         has_idle_warps = per_thread(config) < min(1, per_thread(original)) and config["num_warps"] != 1
         is_tiny = per_thread(config) < min(1, per_thread(original), math.prod(hints.values()) / 2**16)
-        return not has_idle_warps and not is_tiny and per_thread(config) <= max(_MOST_PER_THREAD, per_thread(original))
+        return not has_idle_warps and not is_tiny and per_thread(config) <= max(most, per_thread(original))
 
     return _product(original, axes, is_allowed)
 
@@ -191,20 +195,27 @@ def _hand_written_configs(
     if re.search(r"\bfor\b", facts.get("function_code", code)):  # only a loop is pipelined
         axes["num_stages"] = (1, 2, 3, 4, 5)
     if facts["heuristic"] == "user_autotune":
-        # Under torch.compile the grid was worked out for the listed blocks only.
-        bases = listed or [original]
-        return listed, [config for base in bases for config in _product(base, axes)]
+        # Under torch.compile, the grid was worked out for the listed configs only.
+        return listed, [] if listed else _product(original, axes)
 
     grids = [case.launch["grids"] for case in kernel.replay.cases]
     fixed = {*facts.get("derived", []), *(name for grid in grids for name in grid.get("fixed", []))}
     named = {knob for config in facts.get("listed", []) for knob in config if knob not in _LAUNCH_KNOBS}
-    # With neither a list nor a grid that follows it, a block's size may be what makes the kernel right.
-    for knob in sorted((named | {knob for grid in grids for knob in grid["knobs"]}) - fixed):
+    tiles = sorted({knob for grid in grids for knob in grid["knobs"]})
+    loops = "\n".join(re.findall(r"\bfor\b.*\bin\b.*", facts["function_code"]))
+    strides = {knob for knob in block_knobs(original) if re.search(rf"\b{re.escape(knob)}\b", loops)}
+    # Unless a list, the grid or a loop follows it, a block's size may be what makes the kernel right.
+    for knob in sorted((named | strides | {*tiles}) - fixed):
         values = {config[knob] for config in (original, *listed)}
         sizes = [value for value in values if type(value) is int and value > 0 and value & (value - 1) == 0]
         if len(sizes) == len(values) and not facts.get("derived"):
-            reach = 2 if listed else 8
+            reach = 2 if listed else 4 if len(tiles) > 1 else 16
             smallest = 16 if "tl.dot" in code and min(sizes) >= 16 else 1
             values.update(_powers(max(smallest, min(sizes) // reach), min(16384, max(sizes) * reach)))
         axes[knob] = sorted(values)
-    return listed, _product(original, axes)
+
+    def per_thread(config: Config) -> float:
+        return math.prod(int(config[knob]) for knob in tiles) / (int(config["num_warps"]) * (device.warp_size or 32))
+
+    most = max(_MOST_PER_THREAD["hand_written"], per_thread(original))
+    return listed, _product(original, axes, lambda config: per_thread(config) <= most)

@@ -45,6 +45,13 @@ def distinct_bytes(tensor: Any) -> int:
     return int(min(count, _extent(tensor)) * tensor.element_size())
 
 
+def describe_by_arguments(passed: list[Passed]) -> dict[str, Any]:
+    """A call's bytes where nothing says which elements it touches."""
+    tensors = [item for item in passed if isinstance(item.value, torch.Tensor)]
+    total = sum(distinct_bytes(item.value) * (1 + (item.role == "inout")) for item in tensors)
+    return {"bytes": total, "bytes_are_sizes": True}
+
+
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 

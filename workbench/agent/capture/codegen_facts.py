@@ -16,7 +16,7 @@ from .patching import when_imported, wrap
 from .spool import Spool
 
 COMMENT = "# workbench: "
-_FORMAT = 1  # part of the cache key: raise it when the comment's content changes
+_FORMAT = 2  # part of the cache key: raise it when the comment's content changes
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (.+)')
 _MOST_STACKS = 6
 
@@ -38,7 +38,12 @@ def watch_codegen(spool: Spool) -> None:
         original(kernel, wrapper, *args, **kwargs)
         with guard:
             own = kernel.get_origin_node()
-            _write(wrapper, _describe_origins([own] if own is not None and own.stack_trace else kernel.origins))
+            _write(
+                wrapper,
+                _describe_origins(
+                    [own] if own is not None and (own.stack_trace or _module_path(own)) else kernel.origins
+                ),
+            )
 
     def on_cache_key(original: Any, details: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         """Without this, a cached module would give the line numbers from before the user's last edit."""
@@ -81,21 +86,16 @@ def _describe_origins(origins: Iterable[Any]) -> dict[str, Any]:
         name = str(getattr(op, "_overloadpacket", op))
         if op is not None:
             ops[name] = None
-        if trace := _stack_trace(origin):
+        # Dynamo leaves torch's own layers out of a trace, so in a bare Sequential only the module is known.
+        place = (origin.stack_trace or "", _module_path(origin))
+        if any(place):
             is_minor = getattr(op, "is_view", False) or name.endswith(("_to_copy", "clone", "_unsafe_view"))
-            place = (trace, _module_path(origin))
             weights[place] = weights.get(place, 0) + (0.01 if is_minor else 1)
     heaviest = sorted(weights, key=lambda place: -weights[place])[:_MOST_STACKS]
     return {
         "ops": list(ops),
         "stacks": [{"frames": _FRAME.findall(trace)[::-1], "module": module} for trace, module in heaviest],
     }
-
-
-def _stack_trace(node: Any) -> str | None:
-    """A node that a graph pass made can lack a trace. Its neighbour would be a guess, so it stays unknown."""
-    trace: str | None = node.meta.get("stack_trace")
-    return trace
 
 
 def _module_path(node: Any) -> str | None:
@@ -107,6 +107,9 @@ def _module_path(node: Any) -> str | None:
     words = [word for word in re.findall(r"\w+", path) if word not in ("getattr", "_modules", "_orig_mod")]
     if words[:1] in (["L"], ["G"]):
         words = words[2:] or words[1:]
+    if words and words[0].isdigit():  # a bare "0.linear" would say too little
+        root = next(iter(stack.values()))[1]
+        words.insert(0, getattr(root, "__name__", str(root)).rpartition(".")[2])
     return ".".join(words) if words != ["self"] else None
 
 

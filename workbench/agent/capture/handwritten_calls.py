@@ -9,10 +9,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from ..triton_config import LAUNCH_OPTIONS, config_to_dict, describe_resources
-from .arguments import Passed, UnsupportedArgumentError, distinct_bytes, encode_value
+from .arguments import Passed, UnsupportedArgumentError, describe_by_arguments, encode_value
 from .calls import CallLog, CallSite
 from .handwritten_source import function_source, pointer_roles, standalone_source
 from .lines import LineMarker
@@ -46,9 +44,7 @@ class _HandwrittenSite(CallSite):
             config.update({option: getattr(result.metadata, option) for option in LAUNCH_OPTIONS})
             self.kernel["resources"] = describe_resources(result, result.metadata.num_warps)
             launch.update(_describe_specialisation(result, kwargs, bound))
-        tensors = {name: value for name, value in bound.items() if isinstance(value, torch.Tensor)}
-        total = sum(distinct_bytes(value) * (1 + (self.roles[name] == "inout")) for name, value in tensors.items())
-        return {"bytes": total, "launch": launch}
+        return {**describe_by_arguments(self.passed(args, kwargs)), "launch": launch}
 
 
 class HandwrittenCalls:
@@ -132,7 +128,8 @@ class HandwrittenCalls:
             self._sites[key] = None
             kernel = self._log.kernel(identity, lambda: self._describe(function, constants, options))
             place = {"stacks": [{"frames": frames, "module": None}], "ops": [], "backward": None}
-            self._sites[key] = _HandwrittenSite(kernel, place, function=function, roles=pointer_roles(function))
+            roles = pointer_roles(kernel["code"], function.fn.__name__)
+            self._sites[key] = _HandwrittenSite(kernel, place, function=function, roles=roles)
         return self._sites[key]
 
     def _describe(self, function: Any, constants: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

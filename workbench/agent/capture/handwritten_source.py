@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
 import textwrap
 from types import ModuleType
@@ -68,10 +69,9 @@ def _constant(value: Any) -> str:
     raise UnsupportedArgumentError(f"it uses a global of type {type(value).__name__}")
 
 
-def pointer_roles(kernel: Any) -> dict[str, str]:
+def pointer_roles(code: str, name: str) -> dict[str, str]:
     """Follows each parameter through assignments into loads and stores. In doubt, a pointer is read and written."""
-    function = ast.parse(function_source(kernel)).body[0]
-    assert isinstance(function, ast.FunctionDef)
+    function = [node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef) and node.name == name][-1]
     parameters = [argument.arg for argument in function.args.args]
     derived = {name: {name} for name in parameters}
 
@@ -102,7 +102,7 @@ def pointer_roles(kernel: Any) -> dict[str, str]:
             read |= address
         elif name in _WRITES:
             written |= address
-        elif name.startswith("atomic_") or _is_helper(kernel, call):
+        elif name.startswith("atomic_") or _may_be_helper(call, {*derived}):
             touched = address if name.startswith("atomic_") else set().union(*map(origins, given))
             read |= touched
             written |= touched
@@ -113,7 +113,7 @@ def _called(call: ast.Call) -> str:
     return ast.unparse(call.func).rpartition(".")[2]
 
 
-def _is_helper(kernel: Any, call: ast.Call) -> bool:
+def _may_be_helper(call: ast.Call, local_names: set[str]) -> bool:
+    """Anything but Triton's own functions, Python's, and methods of values."""
     root = ast.unparse(call.func).partition(".")[0]
-    value = kernel.fn.__globals__.get(root)
-    return is_jit_function(value) or (isinstance(value, ModuleType) and not value.__name__.startswith("triton"))
+    return root.isidentifier() and root not in (*local_names, "tl", "triton", "libdevice", *dir(builtins))

@@ -14,10 +14,11 @@ import torch
 
 from ..triton_config import config_to_dict, describe_resources
 from . import marks
-from .arguments import Passed, UnsupportedArgumentError, distinct_bytes, dtype_name, encode_value
+from .arguments import Passed, UnsupportedArgumentError, describe_by_arguments, distinct_bytes, dtype_name, encode_value
 from .calls import CallLog, CallSite
 from .generated_module import ALLOCATE, RUN, Call, Definition, GeneratedModule
-from .lines import describe_frame
+from .handwritten_source import pointer_roles
+from .lines import LineMarker, describe_frame
 from .patching import when_imported, wrap
 from .spool import Spool
 
@@ -53,7 +54,7 @@ class _GeneratedSite(CallSite):
 
     def describe_call(self, sizes: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> dict[str, Any]:
         if "traffic" not in self.call.facts:
-            return {}
+            return describe_by_arguments(self.passed(args, kwargs)) if self.names else {}
         scope = {"math": math, **dict(zip(self.call.symbols, sizes, strict=True))}
         total = sum(
             width * min(eval(touched, scope), eval(held, scope)) for width, touched, held in self.call.facts["traffic"]
@@ -112,10 +113,11 @@ def _outline(value: Any) -> Any:
 
 
 class InductorCalls:
-    def __init__(self, log: CallLog, spool: Spool, is_compiling: Callable[[], bool]) -> None:
+    def __init__(self, log: CallLog, lines: LineMarker, spool: Spool, is_compiling: Callable[[], bool]) -> None:
         self.modules: list[GeneratedModule] = []
         self.on_module: Callable[[GeneratedModule], None] = lambda module: None
         self._log = log
+        self._lines = lines
         self._guard = spool.feature("Capturing compiled kernels")
         self._is_compiling = is_compiling
         self._code: list[tuple[FunctionType, CodeType, CodeType]] = []
@@ -182,6 +184,10 @@ class InductorCalls:
 
     def _site(self, module: ModuleType, generated: GeneratedModule, call: Call, number: int) -> CallSite:
         place = {**_place(generated, call), "graph": number, "is_first": call is generated.calls[0]}
+        if not generated.is_backward:  # with no line inside the model, the line that calls it is the best there is
+            place["stacks"] = place["stacks"] or [{"frames": [], "module": None}]
+            for stack in place["stacks"]:
+                stack["frames"] = stack["frames"] or self._lines.user_stack()[:1]
         definition = generated.definitions.get(call.target)
         if definition is None:
             kernel = self._log.kernel(call.target, lambda: {"name": call.target, "backend": "extern"})
@@ -189,7 +195,7 @@ class InductorCalls:
         value = getattr(module, call.target)
         if definition.backend == "triton":
             kernel = self._log.kernel(definition.literals[1], lambda: _describe_triton(definition, value))
-            names, roles = _triton_parameters(value)
+            names, roles = _triton_parameters(value, *definition.literals[:2])
             return _TritonSite(kernel, place, call=call, names=names, roles=roles, tuner=value)
         if definition.backend == "cpp_pybinding":
             kernel = self._log.kernel(definition.statement, lambda: _describe_cpp(call.target, definition))
@@ -230,10 +236,11 @@ def _describe_triton(definition: Definition, tuner: Any) -> dict[str, Any]:
     return {"name": name, "backend": "inductor_triton", "code": definition.literals[1], "facts": facts}
 
 
-def _triton_parameters(tuner: Any) -> tuple[list[str], list[str]]:
+def _triton_parameters(tuner: Any, function: str, code: str) -> tuple[list[str], list[str]]:
     names = [name for name, kind in tuner.triton_meta["signature"].items() if kind != "constexpr"]
-    if tuner.heuristic_type.name == "USER_AUTOTUNE":  # nothing says which pointers it writes
-        return names, ["inout"] * len(names)
+    if tuner.heuristic_type.name == "USER_AUTOTUNE":
+        roles = pointer_roles(code, function)
+        return names, [roles[name] for name in names]
     # A workspace's content depends on the config, except in a mix-order reduction, where it holds the results.
     scratch = () if tuner.inductor_meta.get("RSPLIT_SIZE") else ("ws_ptr", "sem_ptr")
     return names, [

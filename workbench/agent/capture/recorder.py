@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from ..device import describe_device, describe_settings, describe_versions
-from . import marks, profiler
+from . import profiler
 from .calls import CallLog
 from .clock import StepClock
 from .codegen_facts import watch_codegen
@@ -51,7 +51,7 @@ class Recorder:
         self._log = CallLog(spool, self._disturb)
         self._compiling = CompileWatch(Path(settings["cache"]), spool, self._on_compile)
         self._compiler = CompilerLog(self._compiling, spool, costly_tables=settings["costly_tables"])
-        self._inductor = InductorCalls(self._log, spool, self._compiling.is_compiling)
+        self._inductor = InductorCalls(self._log, self._lines, spool, self._compiling.is_compiling)
         self._inductor.on_module = self._compiler.add_graph
         self._trace: profiler.Trace | None = None
         self._is_in_compiled_region = False
@@ -110,7 +110,9 @@ class Recorder:
             if self._phase is Phase.TIMING:
                 self._time(was_disturbed)
             elif self._phase is Phase.RECORDING and not self._script_profilers:
-                self._record(marker, was_disturbed, is_warming=is_new_loop or marker.steps_done <= self._settings["warmup"])
+                self._record(
+                    marker, was_disturbed, is_warming=is_new_loop or marker.steps_done <= self._settings["warmup"]
+                )
         if self._phase is Phase.DONE:
             self._stop_if_nothing_is_left()
 
@@ -161,7 +163,6 @@ class Recorder:
                 self._set_allocation_history(False)
             profiler.detach_from_gpu()
         self._clock = StepClock()
-        self._clock.tick(step_was_disturbed=False)
 
     def _time(self, was_disturbed: bool) -> None:
         assert self._clock is not None
@@ -282,7 +283,9 @@ class Recorder:
             trace.save(spool.path("trace.json"))
         if self._records_allocations:
             with spool.feature("The allocation history"):
-                spool.write("snapshot.pickle", profiler.allocation_snapshot(trace.window_start_us if trace.steps else 0))
+                spool.write(
+                    "snapshot.pickle", profiler.allocation_snapshot(trace.window_start_us if trace.steps else 0)
+                )
         description = {
             "argv": sys.argv,
             "rank": int(os.environ["RANK"]) if os.environ.get("RANK", "").isdigit() else None,

@@ -34,6 +34,7 @@ class Backend:
         self.facts = kernel.get("facts", {})
         self.cases = kernel["cases"]
         self.name = kernel["name"]
+        self.device = kernel["device"]
 
     def compile(self, config: dict[str, Any]) -> bytes:
         """Needs no device. With nothing to return, it has warmed a cache that `load` will find."""
@@ -105,6 +106,9 @@ class InductorTriton(Backend):
         return [config_to_dict(config) for config in self._tuner(widest).configs]
 
     def assembly(self, config: dict[str, Any]) -> dict[str, Any]:
+        from torch._inductor.runtime import triton_helpers
+
+        triton_helpers.set_driver_to_gpu = lambda: None  # the kernel names its target, so no GPU is needed
         with torch._inductor.config.patch(use_static_triton_launcher=False):
             return _stages(self._tuner()._precompile_config(config_from_dict(config)).kernel)
 
@@ -114,16 +118,12 @@ class HandWritten(Backend):
         return getattr(import_source(self.code), self.facts["function"])
 
     def _compile_case(self, case: dict[str, Any], config: dict[str, Any]) -> Any:
-        import triton
-        from triton.backends.compiler import GPUTarget
-
         function, launch = self._function(), case["launch"]
         constants = {tuple(path): decode_value(value) for path, value in launch["constants"]}
         constants.update({(index,): config[name] for index, name in enumerate(function.arg_names) if name in config})
         attributes = {tuple(path): value for path, value in launch["attributes"]}
         options = {**launch["options"], **{key: config[key] for key in config if key not in function.arg_names}}
-        source = triton.compiler.ASTSource(function, launch["signature"], constants, attributes)
-        return triton.compile(source, target=GPUTarget(*launch["target"]), options=options)
+        return _compile_ahead(function, launch["signature"], constants, attributes, launch["target"], options)
 
     def compile(self, config: dict[str, Any]) -> bytes:
         self._function()
@@ -144,6 +144,14 @@ class HandWritten(Backend):
 
     def assembly(self, config: dict[str, Any]) -> dict[str, Any]:
         return _stages(self._compile_case(self.cases[0], config))
+
+
+def _compile_ahead(function: Any, signature: Any, constants: Any, attributes: Any, target: Any, options: Any) -> Any:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    source = triton.compiler.ASTSource(function, signature, constants, attributes)
+    return triton.compile(source, target=GPUTarget(*target), options=options)
 
 
 def _grid(grids: dict[str, Any], config: dict[str, Any]) -> tuple[int, ...]:
@@ -199,8 +207,17 @@ class Generated(Backend):
 
 
 class Extern(Backend):
+    """The empty config is the library's call. Any other is the matmul template, whose code came with it."""
+
+    def compile(self, config: dict[str, Any]) -> bytes:
+        for case in self.cases if config and not is_interpreted() else []:
+            self._compile_template(case, config)
+        return b""
+
     def load(self, config: dict[str, Any], artifact: bytes) -> Built:
-        import torch._inductor.lowering  # registers the extern kernels
+        if config:
+            return self._load_template(config)
+        importlib.import_module("torch._inductor.lowering")  # registers the extern kernels
         from torch._inductor.select_algorithm import extern_kernels
 
         roots = {"extern_kernels": extern_kernels, "aten": torch.ops.aten, "torch": torch}
@@ -211,6 +228,60 @@ class Extern(Backend):
 
         return Built(bind)
 
+    def _template_launch(self, operands: list[Any], out: Any, config: dict[str, Any]) -> Any:
+        allow_tf32 = torch.get_float32_matmul_precision() != "highest"
+        return import_source(self.code).matmul_launch(operands, out, config, allow_tf32)
+
+    def _compile_template(self, case: dict[str, Any], config: dict[str, Any]) -> Any:
+        described = [item for item in case["arguments"] if item.get("storage") is not None]
+        tensors = [
+            torch.empty_strided(item["shape"], item["strides"], dtype=getattr(torch, item["dtype"]), device="meta")
+            for item in described
+        ]
+        _, values = self._template_launch(tensors[:-1], tensors[-1], config)
+        function = import_source(self.code).workbench_matmul
+        pointer = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}[tensors[0].dtype]
+        addresses = {
+            id(tensor): case["storages"][item["storage"]].get("misalignment", 0)
+            + item.get("offset", 0) * tensor.itemsize
+            for tensor, item in zip(tensors, described, strict=True)
+        }
+        pointers = [index for index, value in enumerate(values) if torch.is_tensor(value)]
+        capability = self.device["capability"]
+        backend, arch = (
+            ("hip", capability.partition(":")[0]) if "gfx" in capability else ("cuda", int(capability.replace(".", "")))
+        )
+        return _compile_ahead(
+            function,
+            {name: pointer if index in pointers else "constexpr" for index, name in enumerate(function.arg_names)},
+            {(index,): value for index, value in enumerate(values) if index not in pointers},
+            {(index,): [["tt.divisibility", 16]] for index in pointers if addresses[id(values[index])] % 16 == 0},
+            (backend, arch, self.device["warp_size"]),
+            {option: config[option] for option in LAUNCH_OPTIONS},
+        )
+
+    def _load_template(self, config: dict[str, Any]) -> Built:
+        function = import_source(self.code).workbench_matmul
+        kernels = [function if is_interpreted() else self._compile_template(case, config) for case in self.cases]
+
+        def bind(case: int, inputs: Inputs) -> Callable[[], Any]:
+            grid, values = self._template_launch(inputs.args, inputs.kwargs["out"], config)
+            return functools.partial(kernels[case][grid], *values)
+
+        if is_interpreted():
+            return Built(bind)
+        kernels[0][1, 1, 1]  # loads the binary, which gives its registers
+        return Built(bind, describe_resources(kernels[0], config["num_warps"]))
+
+
+class Graph(Backend):
+    """A whole generated module, on the inputs that it makes up for itself."""
+
+    def load(self, config: dict[str, Any], artifact: bytes) -> Built:
+        module = import_source(self.code)
+        arguments = module.get_args()
+        return Built(lambda *_: lambda: module.call(list(arguments)))
+
 
 BACKENDS: dict[str, type[Backend]] = {
     "inductor_triton": InductorTriton,
@@ -218,4 +289,5 @@ BACKENDS: dict[str, type[Backend]] = {
     "cpp": Cpp,
     "generated": Generated,
     "extern": Extern,
+    "graph": Graph,
 }

@@ -101,7 +101,7 @@ class Jobs:
     def _assembly(self, request: Message) -> Reply:
         stages = self._backend(request, request["candidate"]).assembly(request["candidate"]["config"])
         binary = stages.pop("cubin", None) or stages.pop("hsaco", b"")
-        return {"status": "ok", "stages": stages}, binary
+        return {"status": "ok", "stages": stages, "triton": describe_versions().get("triton")}, binary
 
     def _trial(self, request: Message) -> Reply:
         """Checks one candidate on every case, then times it, unless its first launch shows it to be hopeless."""

@@ -45,7 +45,7 @@ def serve(wire: Wire, cache: Path) -> None:
 
 
 def _prepare_environment(setup: Message, cache: Path) -> None:
-    os.environ.update(cache_environment(cache / setup["cache_folder"]))
+    os.environ.update(cache_environment(cache))
     os.environ.update(QUIET_PROFILER, TORCHINDUCTOR_COMPILE_THREADS="1", TEARDOWN_CUPTI="0")
     os.environ["TRITON_INTERPRET"] = "1" if setup["settings"].get("interpreted") == "True" else "0"
     if setup["device_type"] == "cuda":
@@ -59,12 +59,12 @@ def _prepare_environment(setup: Message, cache: Path) -> None:
 
 
 def _status(request: Message, error: Exception, is_fatal: bool) -> str:
-    kind = type(error).__name__
+    text = _message(error)  # Triton wraps errors, so their own type may show only there
     if is_fatal:
         return "crash"
-    if kind == "OutOfResources" or "out of resource" in str(error):
+    if "OutOfResources" in text or "out of resource" in text:
         return "out_of_resources"
-    if kind in ("OutOfMemoryError", "MemoryError") or "can't allocate memory" in str(error):
+    if "MemoryError" in text or "can't allocate memory" in text:
         return "out_of_memory"
     return "compile_error" if request["type"] == "compile" else "error"
 

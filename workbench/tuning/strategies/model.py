@@ -18,8 +18,9 @@ from workbench.tuning.strategies.base import Strategy
 Array = NDArray[np.float64]
 
 _LENGTH_SCALES = (2.0, 3.5, 6.0)  # in doublings of a knob; the likeliest is used
+_PER_THREAD_WEIGHT = 2.0  # time changes faster along that axis than along any one knob
 _NOISE = 0.01
-_COMPRESSION = 0.1  # slowdowns below this count in proportion, larger ones by their logarithm
+_COMPRESSION = 0.3  # slowdowns below this count in proportion, larger ones by their logarithm
 _FAILED_SLOWDOWN = 3.0
 _MOST_GUESSES = 3
 _erf = np.vectorize(math.erf, otypes=[float])
@@ -37,14 +38,14 @@ class ModelGuided(Strategy):
         chosen = self.untried(self._openers)[:count]
         is_open = np.ones(len(self.configs), bool)
         is_open[[*self.asked, *chosen]] = False
-        known = list(self.times)
+        known, waiting = list(self.times), list(self.asked - self.times.keys())
         targets = self._targets()
         scale = max(_LENGTH_SCALES, key=lambda scale: _log_likelihood(self._points[known] / scale, targets))
         points = self._points / (scale if len(known) > 4 else _LENGTH_SCALES[1])
         mean, _ = _posterior(points, known, targets)
         while len(chosen) < count and is_open.any():
-            # A config already in the batch leaves the mean alone but removes the doubt around it.
-            _, deviation = _posterior(points, known + chosen, np.zeros(len(known) + len(chosen)))
+            # A config that is still being tried leaves the mean alone but removes the doubt around it.
+            _, deviation = _posterior(points, known + waiting + chosen, np.zeros(len(self.asked) + len(chosen)))
             gain = _expected_improvement(mean, deviation, float(targets.min()))
             if len(known) == 1:  # nothing to go on yet but that the original is likely to be near the best
                 gain = deviation * _kernel(points / 1.2, points[:1] / 1.2)[:, 0]
@@ -74,9 +75,8 @@ def _features(configs: list[Config]) -> Array:
             columns.append([math.log2(max(float(value), 0.5)) for value in values])
     if (blocks := block_knobs(configs[0])) and "num_warps" in configs[0]:
         sizes = [sum(math.log2(max(int(config[knob]), 1)) for knob in blocks) for config in configs]
-        columns.append(
-            [size - math.log2(int(config["num_warps"])) for size, config in zip(sizes, configs, strict=True)]
-        )
+        warps = [math.log2(int(config["num_warps"])) for config in configs]
+        columns.append([_PER_THREAD_WEIGHT * (size - count) for size, count in zip(sizes, warps, strict=True)])
     return np.array(columns).T
 
 

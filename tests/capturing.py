@@ -1,0 +1,95 @@
+"""Profiles real scripts, in the interpreter that WORKBENCH_TEST_PYTHON names or else in this one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from workbench.model.job import Job, Notice, Output
+from workbench.model.run import Command
+from workbench.services.profile import ProfileOptions, profile
+from workbench.store.session import Session
+
+PYTHON = os.environ.get("WORKBENCH_TEST_PYTHON") or sys.executable
+SCRIPTS = Path(__file__).parent / "fixtures" / "scripts"
+
+
+@dataclass
+class Captured:
+    path: Path
+    events: list = field(default_factory=list)
+
+    @property
+    def runs(self):
+        session = Session.open(self.path)
+        return [session.load_run(run_id) for run_id in session.runs()]
+
+    @property
+    def run(self):
+        return self.runs[-1]
+
+    @property
+    def output(self):
+        return "".join(event.text for event in self.events if isinstance(event, Output))
+
+    @property
+    def notices(self):
+        return [event.text for event in self.events if isinstance(event, Notice)]
+
+    def copy_to(self, folder):
+        return Path(shutil.copy(self.path, folder))
+
+
+def capture(folder, *argv, is_launcher=False, **options):
+    captured = Captured(folder / "session.kwb")
+    command = Command(tuple(map(str, argv)), str(folder), PYTHON, is_launcher)
+    profile(command, captured.path, ProfileOptions(**options), Job(captured.events.append))
+    return captured
+
+
+def write_script(folder, text, name="script.py"):
+    path = folder / name
+    path.write_text("import torch\n\ntorch.set_num_threads(1)\n" + textwrap.dedent(text))
+    return path
+
+
+def line_of(script, comment):
+    [line] = [number for number, text in enumerate(script.read_text().split("\n"), 1) if text.endswith(f"# {comment}")]
+    return line
+
+
+@cache
+def _can_import(module):
+    return not subprocess.run([PYTHON, "-c", f"import {module}"], capture_output=True, check=False).returncode
+
+
+def require(module):
+    if not _can_import(module):
+        pytest.skip(f"{PYTHON} has no {module}")
+
+
+def processes_marked(mark):
+    """Living processes that inherited an environment variable with this text."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if mark.encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return [pid for pid in found if pid != os.getpid()]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,173 @@
+"""Real workers, and kernels that crash, hang, flood and lie."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections import Counter
+
+import pytest
+
+from tests.capturing import SCRIPTS, capture, processes_marked, require, wait_until
+from workbench.model.errors import CancelledError
+from workbench.model.job import Job
+from workbench.model.tuning import TrialFinished, TrialStatus, Verdict, WorkerChanged
+from workbench.services.export import export
+from workbench.services.tune import TuneOptions, tune
+from workbench.services.verify import VerifyOptions, verify
+from workbench.store.session import Session
+from workbench.tuning.pool import Pool, PoolOptions
+from workbench.tuning.transport import LocalTransport
+from workbench.tuning.worker import Request
+
+pytestmark = pytest.mark.xdist_group("faults")
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    require("triton")
+    return capture(tmp_path_factory.mktemp("faulty"), SCRIPTS / "faulty_kernels.py", steps=2)
+
+
+@pytest.fixture
+def path(captured, tmp_path):
+    return captured.copy_to(tmp_path)
+
+
+@pytest.fixture
+def mark(monkeypatch):
+    """Fails the test if any process that it started outlives it."""
+    text = uuid.uuid4().hex
+    monkeypatch.setenv("TEST_MARK", text)
+    yield text
+    wait_until(lambda: not processes_marked(text), 20)
+
+
+def options(kernel, blocks, **others):
+    defaults = {"strategy": "exhaustive", "compilers": 1, "use_cache": False}
+    return TuneOptions(kernel_pattern=kernel, space={"BLOCK": blocks}, **defaults | others)
+
+
+def trials_by_block(path):
+    trials = Session.open(path).trials(1)
+    assert max(Counter((trial.kernel, trial.config["BLOCK"]) for trial in trials).values(), default=1) == 1
+    return {trial.config["BLOCK"]: trial for trial in trials}
+
+
+def test_each_failure_is_a_result_and_tuning_goes_on(path, mark):
+    summary = tune(path, None, options("treacherous", [1, 2, 4, 16, 256], timeout_s=10), Job())
+    trials = trials_by_block(path)
+    assert [trials[block].status for block in (1, 2, 4, 8, 256)] == ["crash", "timeout", "out_of_memory", "ok", "ok"]
+    assert trials[16].status in (TrialStatus.OK, TrialStatus.SLOW)
+    assert "Segmentation fault" in trials[1].message
+    [(_, outcome)] = summary.kernels
+    assert (outcome.verdict, outcome.config["BLOCK"]) == (Verdict.FASTER, 256)  # one interpreted block, against 32
+
+
+def test_outputs_are_checked_on_regenerated_inputs_and_through_atomics(captured, path):
+    kernels = {kernel.name: kernel for kernel in captured.run.kernels}
+    assert kernels["first_block_only"].replay.cases[0].storages[0].data is None
+    summary = tune(path, None, options("first_block|histogram|always_nan|logarithm", [64]), Job())
+    trials = {
+        (captured.run.kernels[trial.kernel].name, trial.config["BLOCK"]): trial
+        for trial in Session.open(path).trials(1)
+    }
+    assert (trials["first_block_only", 64].status, trials["first_block_only", 64].message[:10]) == (
+        "wrong",
+        "192 of 256",
+    )
+    assert (trials["histogram", 64].status, trials["histogram", 64].checked) == ("ok", True)
+    assert trials["logarithm", 64].checked, "its recorded inputs give only NaN, so better ones are needed"
+    verdicts = {kernel.name: outcome.verdict for kernel, outcome in summary.kernels}
+    assert (verdicts["always_nan"], verdicts["first_block_only"]) == (Verdict.UNCHECKED, Verdict.NO_GAIN)
+
+
+def test_trials_are_reused_within_a_session_and_across_sessions(captured, path, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    chosen = options("histogram", [64, 128], use_cache=True)
+    counts = [
+        (summary.trials, summary.reused_trials) for summary in (tune(path, None, chosen, Job()) for _ in range(2))
+    ]
+    (tmp_path / "other").mkdir()
+    other = tune(captured.copy_to(tmp_path / "other"), None, chosen, Job())
+    assert [*counts, (other.trials, other.reused_trials)] == [(3, 0), (0, 3), (0, 3)]
+
+
+def test_killing_the_app_leaves_no_worker_and_tuning_resumes(path, mark):
+    arguments = ["tune", path, "--kernel", "treacherous", "--strategy", "exhaustive", "--workers", "1", "--no-cache"]
+    app = subprocess.Popen([sys.executable, "-m", "workbench", *arguments, "--space", "BLOCK=64,2"])
+    wait_until(lambda: len(Session.open(path).trials(1)) == 2)  # the next config hangs its worker
+    time.sleep(1)
+    app.kill()
+    app.wait()
+    wait_until(lambda: not processes_marked(mark), 20)
+    before = trials_by_block(path)
+    summary = tune(path, None, options("treacherous", [64, 128]), Job())
+    assert (summary.trials, summary.reused_trials) == (1, 2)
+    assert before.items() < trials_by_block(path).items()
+
+
+def test_a_killed_worker_is_replaced(path, mark):
+    killed = []
+
+    def kill_every_worker(event):
+        if isinstance(event, TrialFinished) and not killed:
+            killed.extend(processes_marked(mark))
+            for pid in killed:
+                os.kill(pid, signal.SIGKILL)
+            wait_until(lambda: not processes_marked(mark))
+
+    tune(path, None, options("histogram", [64, 128]), Job(kill_every_worker))
+    assert killed
+    assert [trial.status for trial in trials_by_block(path).values()] == ["ok"] * 3
+
+
+def test_pause_holds_the_work_and_cancel_records_no_false_crash(path, mark):
+    seen_while_paused = []
+
+    def steer(event):
+        if isinstance(event, WorkerChanged) and job.paused and event.state in ("compiling", "measuring"):
+            seen_while_paused.append(event)
+        if isinstance(event, TrialFinished):
+            job.paused = True
+            threading.Timer(1, setattr, (job, "paused", False)).start()
+        elif isinstance(event, WorkerChanged) and event.state == "measuring" and Session.open(path).trials(1):
+            threading.Timer(0.5, job.cancel).start()
+
+    job = Job(steer)
+    with pytest.raises(CancelledError):
+        tune(path, None, options("treacherous", [2]), job)
+    assert (list(trials_by_block(path)), seen_while_paused) == ([8], [])
+
+
+def test_idle_workers_stop_and_come_back(mark):
+    async def work(pool):
+        [worker] = pool.measurers
+        first = worker.pid
+        while worker.is_running:
+            await asyncio.sleep(0.05)
+        reply = await pool.measure(Request({"type": "nonsense"}, "", 60))
+        return first, worker.pid, reply.status
+
+    first, second, status = Pool(LocalTransport(sys.executable), PoolOptions("cpu", {}, 0, idle_s=0.2), Job()).run(work)
+    assert second not in (None, first)
+    assert status is TrialStatus.ERROR
+
+
+def test_a_hand_written_winner_is_applied_and_proved(path, tmp_path):
+    tune(path, None, options("treacherous", [256]), Job())
+    result = verify(path, None, VerifyOptions(pairs=2), Job())
+    assert (result.applied, result.missed, result.outputs) == (["treacherous"], [], "identical")
+
+    export(Session.open(path), None, tmp_path / "tuned.py")
+    text = (tmp_path / "tuned.py").read_text()
+    for setting, what in (("TORCH", "torch"), ("DEVICE", "the device")):
+        (tmp_path / "other.py").write_text(text.replace(f"\n{setting} = '", f"\n{setting} = 'another "))
+        program = "import other, triton; print(triton.JITFunction.run.__module__)"
+        done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+        assert f"does nothing: it was tuned for {what} another" in done.stderr
+        assert done.stdout.strip() == "triton.runtime.jit"
