@@ -2,10 +2,12 @@ import json
 
 import pytest
 
-from tests.support import make_run
+from tests.support import ROOT, make_run
 from workbench.cli.app import run
+from workbench.model.results import Benchmark, Counters, Verification
 from workbench.model.run import Run, RunInfo
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+from workbench.model.units import format_bandwidth
 from workbench.store.session import Session
 
 
@@ -76,3 +78,44 @@ def test_failures_are_one_message(path, capsys):
     path.write_bytes(path.read_bytes()[:9000])
     assert run(["show", str(path)]) == 2
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_findings_come_first(capsys, shown):
+    trace = ROOT / "tests" / "fixtures" / "recordings" / "launch_bound.trace.json.gz"
+    [first] = shown(trace)[0]["findings"]
+    assert first["kind"] == "launch_bound"
+    assert 600 < first["saving_us"] < 940
+    assert "CUDA graphs" in first["text"]
+    assert run(["show", str(trace)]) == 0
+    text = capsys.readouterr().out
+    assert (
+        text.index("data sheet") < text.index("1. The device waits") < text.index("cannot touch") < text.index("nvjet")
+    )
+
+
+def test_stored_measurements(path, capsys, shown):
+    session = Session.open(path)
+    for time_ns in (9000.0, 2500.0):
+        result = Benchmark("add", TrialStatus.OK, "warm", 0, None, True, time_ns, (2400, 2600), bytes=10**6)
+        session.add_result(1, Benchmark.KIND, result)
+    session.add_result(1, Counters.KIND, Counters("add", 0, dram_bytes=2 << 20, l2_hit_rate=0.25))
+    proof = Verification("faster", 6000.0, 5000.0, 1.2, (1.1, 1.3), 3, ["add"], [], "identical", "")
+    session.add_result(1, Verification.KIND, proof)
+    first, _ = shown(path)
+    [newest] = first["benchmarks"]
+    assert has(newest, time_us=2.5, interval_us=[2.4, 2.6], gb_per_s=400.0)
+    assert has(first["verification"], verdict="faster", after_us=5.0)
+    assert run(["show", str(path)]) == 0
+    assert run(["export", f"{path}:1", "-o", str(path.with_suffix(".html"))]) == 0
+    for text in (capsys.readouterr().out, path.with_suffix(".html").read_text()):
+        for part in ("2.40 µs to 2.60 µs", "2.00 MiB", "976.6 KiB", "25.0%", "Faster: 6.00 µs to 5.00 µs a step"):
+            assert part in text
+
+
+def test_a_small_rate_is_not_zero():
+    assert [format_bandwidth(rate) for rate in (0, 2e-5, 0.0123, 1.26)] == [
+        "0.0 GB/s",
+        "2e-05 GB/s",
+        "12.3 MB/s",
+        "1.3 GB/s",
+    ]

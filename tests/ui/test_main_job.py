@@ -78,10 +78,12 @@ def test_profile_tune_close_reopen_export(new_window, tmp_path):
     settle_window(window, SLOW_S)
     kernel = window.state.run.kernels[0]
     assert "fused_add_mul_sin" in kernel.name
-    assert (window.tabs.current_id, window.state.run.info.step_time_source) == ("timeline", "unprofiled")
+    assert (window.tabs.current_id, window.state.run.info.step_time_source) == ("findings", "unprofiled")
+    press(window, "Ctrl+3")
+    settle_window(window)
     assert column_texts(window.tabs.pages["timeline"].totals.table, "Source")[0] == "model.py:7"
 
-    press(window, "Ctrl+6")
+    press(window, "Ctrl+0")
     page = window.page(TuningPage)
     type_into(page.options.pattern, "sin")
     click(page.start_button)
@@ -102,7 +104,7 @@ def test_profile_tune_close_reopen_export(new_window, tmp_path):
     window = new_window()
     click(window.start_page.recent.view.viewport(), cell_point(window.start_page.recent, 0))
     settle_window(window)
-    press(window, "Ctrl+6")
+    press(window, "Ctrl+0")
     settle_window(window)
     page = window.page(TuningPage)
     assert (page.trials.model.rowCount(), page.start_button.text()) == (len(kept), "Resume Tuning")

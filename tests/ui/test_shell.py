@@ -66,7 +66,7 @@ def test_an_opened_trace_is_scratch_until_saved(new_window, tmp_path):
     answer_file_dialog(window, TRACE)
     settle_window(window)
     scratch = window.state.session.path
-    assert (window.tabs.current_id, window.state.run.info.kernel_launches) == ("timeline", 678)
+    assert (window.tabs.current_id, window.state.run.info.kernel_launches) == ("findings", 678)
     assert window.windowTitle().startswith("Unsaved session")
     window.state.select_kernel(3)
     press(window, "Ctrl+S")
@@ -91,10 +91,10 @@ def test_dropped_files_and_folders_join_one_session(new_window, tmp_path):
     window = new_window()
     drop(window, SNAPSHOT)
     settle_window(window)
-    assert window.tabs.current_id == "memory"
+    assert window.tabs.current_id == "findings"
     drop(window, tmp_path / "ranks")
     settle_window(window)
-    assert (window.run_list.count(), window.tabs.current_id) == (3, "timeline")
+    assert (window.run_list.count(), window.tabs.current_id) == (3, "findings")
 
 
 def test_repairs_and_warnings_are_on_screen(new_window, tmp_path):
@@ -103,7 +103,7 @@ def test_repairs_and_warnings_are_on_screen(new_window, tmp_path):
     info = window.state.run.info
     assert window.banners.warning.isVisible()
     assert info.warnings[0][:100] in window.banners.warning.message.text()
-    press(window, "Ctrl+1")
+    press(window, "Ctrl+2")
     text = window.tabs.pages["overview"].text.toPlainText()
     assert info.repairs
     assert all(f"{kind.replace('_', ' ')}\n{count:,}" in text for kind, count in info.repairs.items())
@@ -249,7 +249,7 @@ def test_the_key_sheet_and_the_manual_list_every_key(new_window):
 
 def test_every_empty_page_says_why(new_window, save):
     window = new_window(save(Run(RunInfo("nothing", "trace"))))
-    for page in ("timeline", "kernels", "bandwidth", "memory", "tuning"):
+    for page in ("timeline", "kernels", "kernel", "bandwidth", "charts", "memory", "compiler", "tuning"):
         window.state.show_page(page)
         settle_window(window)
         (empty,) = [each for each in window.tabs.pages[page].findChildren(EmptyState) if each.isVisible()]

@@ -98,7 +98,7 @@ def window(new_window, save):
     ],
 )
 def test_groups_open_into_their_kernels(window, mode, title, groups):
-    press(window, "Ctrl+3")
+    press(window, "Ctrl+4")
     page = window.tabs.pages["kernels"]
     choose(page.mode, mode)
     settle_window(window)
@@ -113,15 +113,15 @@ def test_groups_open_into_their_kernels(window, mode, title, groups):
 
 
 def test_one_selection_links_chart_table_details_and_timeline(window):
-    press(window, "Ctrl+4")
+    press(window, "Ctrl+6")
     page = window.tabs.pages["bandwidth"]
     assert "1 of 2 kernels, 80.0%" in page.summary.text()
     assert page.chart.x_of(500) - page.chart.x_of(0) == pytest.approx(
         (page.chart.x_of(2000) - page.chart.x_of(0)) / 4, abs=1
     )
     click(page.chart, (page.chart.x_of(100), page.chart.header_height + 5))
-    assert "Of the roof\n25.0% (measured)" in window.details.text.toPlainText()
-    press(window, "Ctrl+3")
+    assert "Of the roof\n25.0% (memory, measured)" in window.details.text.toPlainText()
+    press(window, "Ctrl+4")
     settle_window(window)
     table = window.tabs.pages["kernels"].table
     assert table.selected_row == 0

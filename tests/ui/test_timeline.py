@@ -39,6 +39,8 @@ class Driver:
     def __init__(self, window):
         self.window, self.state, self.page = window, window.state, window.page(TimelinePage)
         self.view, self.canvas = self.page.timeline, self.page.timeline.canvas
+        press(window, "Ctrl+3")
+        settle_window(window)
 
     @property
     def scene(self):
@@ -189,7 +191,7 @@ def test_measuring_a_slice_or_a_step(ui):
 
 
 def test_search_steps_through_matches_and_dims_the_rest(ui):
-    ui.keys("Ctrl+3", "Ctrl+F")
+    ui.keys("Ctrl+4", "Ctrl+F")
     assert ui.view.search.hasFocus()
     type_into(ui.view.search, "ADD")
     for key, event in (

@@ -51,7 +51,7 @@ def window(new_window, save):
         session.add_trial(1, trial)
     session.set_outcome(1, Outcome(0, Verdict.FASTER, TRIALS[3].config, 2000, 1600, (1.2, 1.3)))
     window = new_window(session.path)
-    press(window, "Ctrl+6")
+    press(window, "Ctrl+0")
     settle_window(window)
     return window
 

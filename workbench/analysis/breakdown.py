@@ -18,7 +18,7 @@ from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
 
 _PROFILER_EVENT_NS = 7000  # measured on an H100's host, with shapes recorded
 _MOST_PROFILER_SHARE = 0.55  # a step that is all launches was measured at a little over twice its time
-_COSTLY_EVENTS = (EventKind.OP, EventKind.PYTHON, EventKind.RUNTIME, *DEVICE_WORK)
+_HOST_EVENTS = (EventKind.OP, EventKind.PYTHON, EventKind.RUNTIME)
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,11 @@ class Breakdown:
             self.recorded_ns = info.step_time_ns or 0.0
         self.step_ns = self.recorded_ns
         if self.has_steps and info.step_time_source == "profiled" and len(self.work) and not is_on_cpu(info):
-            events = np.count_nonzero(self.in_steps & np.isin(timeline.kind, _COSTLY_EVENTS)) / self.steps
+            # A thread that launches nothing, such as a watchdog, is slowed without slowing the step.
+            launches = timeline.cause[self.work]
+            is_launching = np.isin(timeline.track, np.unique(timeline.track[launches[launches >= 0]]))
+            on_host = np.count_nonzero(self.in_steps & is_launching & np.isin(timeline.kind, _HOST_EVENTS))
+            events = (on_host + len(self.work)) / self.steps
             cost = min(_PROFILER_EVENT_NS * events, _MOST_PROFILER_SHARE * self.recorded_ns)
             self.profiler_ns = max(0.0, min(cost, self.recorded_ns - self.busy_ns))
             self.step_ns -= self.profiler_ns

@@ -10,7 +10,9 @@ from workbench.model.kernel import Category, Kernel
 from workbench.model.run import Roof, RunInfo
 
 GPU_KERNEL_LATENCY_NS = 2000  # about what a kernel that moves nothing lasts
-_ABOVE = 1.02  # the roof is itself a measurement
+ABOVE_ROOF = 1.02  # the roof is itself a measurement
+ABOVE_MEMORY_ROOF = "Above the roof: its data was in a cache, or the byte count is too high."
+_MARGIN = 2.5  # around a roofline's points, as a factor
 _ARITHMETIC = (Category.MATMUL, Category.CONVOLUTION, Category.ATTENTION, Category.TEMPLATE)
 _HAS_PRODUCT = re.compile(r"\b(dot|dot_scaled|micro_gemm)\b")
 _TF32_NAME = re.compile(r"tf32|tensorop_s1688|nvjet_(sm\d+_)?sss", re.IGNORECASE)
@@ -31,25 +33,25 @@ class Efficiency:
 
     @property
     def is_above_roof(self) -> bool:
-        return self.share is not None and self.share > _ABOVE
+        return self.share is not None and self.share > ABOVE_ROOF
 
     @property
     def caveat(self) -> str:
         if not self.is_above_roof:
             return ""
         if self.bound == "memory":
-            return "Above the roof: its data was in a cache, or the byte count is too high."
+            return ABOVE_MEMORY_ROOF
         return "Above the roof: it does less arithmetic than its shapes imply, or uses a faster type."
 
 
 @dataclass(frozen=True)
 class Roofline:
-    """FLOPs for each byte across, and TFLOP/s up, between those powers of ten."""
+    """FLOPs for each byte across, and TFLOP/s up, between those logarithms."""
 
     points: list[tuple[int, float, float]]  # each begins with the kernel's index
     roofs: dict[str, list[tuple[float, float]]]  # for the types of arithmetic in use
-    x_decades: tuple[int, int]
-    y_decades: tuple[int, int]
+    x_decades: tuple[float, float]
+    y_decades: tuple[float, float]
 
 
 def is_on_cpu(info: RunInfo) -> bool:
@@ -137,8 +139,15 @@ def roofline(kernels: list[Kernel], info: RunInfo) -> Roofline | None:
     return Roofline(points, roofs, x_decades, y_decades)
 
 
-def _decades(values: list[float]) -> tuple[int, int]:
-    return math.floor(math.log10(min(values) / 1.2)), math.ceil(math.log10(max(values) * 1.2))
+def _decades(values: list[float]) -> tuple[float, float]:
+    return math.log10(min(values) / _MARGIN), math.log10(max(values) * _MARGIN)
+
+
+def log_ticks(decades: tuple[float, float]) -> list[float]:
+    low, high = decades
+    multiples = (1, 2, 5) if high - low < 2.2 else (1,)
+    values = (each * 10.0**power for power in range(math.floor(low), math.ceil(high) + 1) for each in multiples)
+    return [value for value in values if low <= math.log10(value) <= high]
 
 
 def recoverable_share(kernel: Kernel, least_ns: float | None) -> float | None:

@@ -26,8 +26,8 @@ _LOG_LINE = re.compile(r"^==[A-Z]+== .*\n?", re.MULTILINE)
 _LAST_IDENTITY = ("Kernel Name", "Kernel Time", "Context", "Stream", "Block Size", "Grid Size", "Device", "CC")
 _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?([eE][-+]?\d+)?")
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?(\d{1,3}([.\s]\d{3})+|\d+)(,\d+)?")
-_ONLY_WITH_COMMA = re.compile(r'"\d+,(\d{1,2}|\d{4,})"|"\d{1,3}(\.\d{3})+,\d+"|"\d{1,3}(\.\d{3}){2,}"')
-_ONLY_WITH_POINT = re.compile(r'"\d+\.(\d{1,2}|\d{4,})"|"\d{1,3}(,\d{3})+\.\d+"|"\d{1,3}(,\d{3}){2,}"')
+_ONLY_WITH_COMMA = re.compile(r'"\d+,(\d{2}|\d{4,})"|"\d{1,3}(\.\d{3})+,\d+"|"\d{1,3}(\.\d{3}){2,}"')
+_ONLY_WITH_POINT = re.compile(r'"\d+\.(\d{2}|\d{4,})"|"\d{1,3}(,\d{3})+\.\d+"|"\d{1,3}(,\d{3}){2,}"')
 _PREFIXES = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _NANOSECONDS |= {"nsecond": 1.0, "usecond": 1e3, "msecond": 1e6, "second": 1e9}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.analysis.roofline import roofline
+from workbench.analysis.roofline import log_ticks, roofline
 from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_share, format_time
 from workbench.reports.data import MemoryReport, RunReport
 from workbench.reports.text import elide
@@ -57,14 +57,14 @@ def roofline_chart(report: RunReport) -> RooflineChart | None:
     if plot is None:
         return None
 
-    def along(value: float, decades: tuple[int, int]) -> float:
+    def along(value: float, decades: tuple[float, float]) -> float:
         return (math.log10(value) - decades[0]) / (decades[1] - decades[0])
 
     def place(intensity: float, tflops: float) -> tuple[float, float]:
         return along(intensity, plot.x_decades), along(tflops, plot.y_decades)
 
-    def grid(decades: tuple[int, int], label: Callable[[float], str]) -> list[tuple[float, str]]:
-        return [(along(10.0**power, decades), label(10.0**power)) for power in range(decades[0], decades[1] + 1)]
+    def grid(decades: tuple[float, float], label: Callable[[float], str]) -> list[tuple[float, str]]:
+        return [(along(value, decades), label(value)) for value in log_ticks(decades)]
 
     kernels = report.kernels
     return RooflineChart(

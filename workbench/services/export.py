@@ -12,7 +12,7 @@ from workbench.services.sessions import load_results, pick_run, read_results
 from workbench.store import files
 from workbench.store.session import Session, is_session
 
-__all__ = ["FORMATS", "export", "export_file", "export_results", "refuse_inputs_of"]
+__all__ = ["FORMATS", "export", "export_bytes", "export_file", "export_results", "refuse_inputs_of"]
 
 
 def export(session: Session, run_id: int | None, out: Path, format: str | None = None) -> None:
@@ -37,6 +37,12 @@ def export_results(results: RunResults, out: Path, format: str | None = None) ->
     chosen = _prepare(out, format)
     with files.replacing(out) as draft:
         chosen.write(results, draft)
+
+
+def export_bytes(info: RunInfo, data: bytes, out: Path) -> None:
+    refuse_inputs_of(info, out)
+    with files.replacing(out) as draft:
+        draft.write_bytes(data)
 
 
 def refuse_inputs_of(info: RunInfo, out: Path) -> None:

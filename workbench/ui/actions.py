@@ -62,7 +62,9 @@ ACTIONS = [
     Action("note_run", "Edit Run’s Note…", "Run/2", commands.note_run, "", _has_run),
     Action("delete_run", "Delete Run…", "Run/2", commands.delete_run, "", _can_change_run),
     *(
-        Action(f"page_{page.id}", page.title, "View/1", partial(commands.show_page, page.id), f"Ctrl+{n}", _has_run)
+        Action(
+            f"page_{page.id}", page.title, "View/1", partial(commands.show_page, page.id), f"Ctrl+{n % 10}", _has_run
+        )
         for n, page in enumerate(PAGES, 1)
     ),
     Action("find", "Find in the Timeline", "View/2", commands.find, "Ctrl+F", _has_run),

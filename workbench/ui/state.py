@@ -1,12 +1,14 @@
 """What every view shares. Views read this, change it and listen to it; they never call each other."""
 
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QObject, Signal
 
+from workbench.analysis.findings import Place
 from workbench.model.errors import WorkbenchError
 from workbench.model.run import Run, RunInfo
 from workbench.ui.jobs import JobRunner
@@ -60,6 +62,7 @@ class State(QObject):
     kernel_changed = Signal()
     event_changed = Signal()
     page_requested = Signal(str)
+    place_requested = Signal(object)  # a Place, after its page was asked for
     action_requested = Signal(str)
     error_raised = Signal(object)
 
@@ -75,6 +78,7 @@ class State(QObject):
         self.measured: TimeRange | None = None
         self.selected_kernel: int | None = None  # index into run.kernels
         self.selected_event: int | None = None  # index into run.timeline
+        self.trusted: set[tuple[Path, int]] = set()  # sessions' runs whose code the user agreed to run
         self._undo: list[TimeRange] = []
         self._redo: list[TimeRange] = []
         self._last_gesture = 0.0
@@ -173,6 +177,16 @@ class State(QObject):
         if len(events) and self.run is not None and self.run.timeline is not None:
             self.show_page("timeline")
             self.reveal_event(int(events[self.run.timeline.duration_ns[events].argmax()]))
+
+    def go_to(self, place: Place) -> None:
+        if place.kernel is not None:
+            self.select_kernel(place.kernel)
+        self.show_page(place.view)
+        if place.time_range is not None:
+            self.set_visible(TimeRange(*place.time_range).padded(0.02))
+        if place.event is not None:
+            self.reveal_event(place.event)
+        self.place_requested.emit(place)
 
     def show_page(self, page: str) -> None:
         """`page` is an id from workbench.ui.pages, such as "timeline"."""

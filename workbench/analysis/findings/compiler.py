@@ -57,9 +57,10 @@ def _listed(events: list[CompileEvent]) -> list[str]:
 
 
 def _place(events: list[CompileEvent]) -> Place:
-    frames = [event.frame for event in sorted(events, key=lambda event: -event.count) if event.frame]
-    frame = next((frame for frame in frames if frame.is_users), next(iter(frames), None))
-    return Place("compiler", frame.label if frame else "the compiler's log", frame)
+    event = max(events, key=lambda event: (event.frame is not None and event.frame.is_users, event.count))
+    return Place(
+        "compiler", event.frame.label if event.frame else "the compiler's log", event.frame, compile_event=event
+    )
 
 
 def _compiles_in_steps(breakdown: Breakdown) -> Iterator[Finding]:

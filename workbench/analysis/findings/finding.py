@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from workbench.model.compiler import CompileEvent
 from workbench.model.source import Frame
 
 
@@ -33,6 +34,7 @@ class Place:
     device: int | None = None  # with the next two, in a memory history
     tick: int | None = None
     line: int | None = None
+    compile_event: CompileEvent | None = None
 
 
 @dataclass(frozen=True)

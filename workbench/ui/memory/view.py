@@ -3,6 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QSplitter, QTabWidget, QWidget
 
+from workbench.analysis.findings import Place
 from workbench.analysis.memory_growth import tick_at
 from workbench.analysis.memory_overview import Alert, device_label
 from workbench.model.units import format_bytes
@@ -47,6 +48,7 @@ class MemoryView(View):
         self.tabs.addTab(self.segments, "Segments")
         self.tabs.addTab(self.growth, "Growth")
         self._following_own_link = False
+        self._wanted: Place | None = None  # to show once its history is replayed
 
         below = _splitter(Qt.Orientation.Horizontal, (self.tabs, 62), (self.details, 38))
         content = QWidget()
@@ -57,6 +59,7 @@ class MemoryView(View):
         self.setFocusProxy(self.chart)
 
         state.run_changed.connect(self._let_go_of_old_run)
+        state.place_requested.connect(self._go_to)
         state.visible_changed.connect(self.chart.redraw)
         state.event_changed.connect(self._follow_selected_event)
         self.focus.moment_changed.connect(self._describe_moment)
@@ -109,6 +112,7 @@ class MemoryView(View):
             self.state.jobs.start(lambda _: Scene(run, history), self._show_scene, key=_JOB)
 
     def _let_go_of_old_run(self) -> None:
+        self._wanted = None
         if self.is_stale:
             self.state.jobs.drop(_JOB)
             self.focus.set_scene(None)
@@ -124,6 +128,23 @@ class MemoryView(View):
         self._choose_axis()
         self._describe_moment()
         self.body.show_content()
+        if self._wanted is not None:
+            self._go_to(self._wanted)
+
+    def _go_to(self, place: Place) -> None:
+        run, scene = self.state.run, self.focus.scene
+        self._wanted = None
+        if place.device is None or run is None:
+            return
+        if scene is None or scene.history.device != place.device:
+            self._wanted = place
+            self.device.setCurrentIndex([history.device for history in run.memory].index(place.device))
+            self._load()
+            return
+        self.focus.select_line(place.line)
+        self.tabs.setCurrentWidget(self.segments if place.line is None else self.growth)
+        if place.tick is not None:
+            self.chart.go_to(place.tick)
 
     def _fits_the_timeline(self, scene: Scene) -> bool:
         """The time axis ends where the timeline does, which must not hide the peak or the failure."""

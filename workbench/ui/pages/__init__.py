@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from PySide6.QtWidgets import QWidget
 
 from workbench.model.run import Run
+from workbench.ui.compiler.page import CompilerPage
+from workbench.ui.findings.charts import ChartsPage
+from workbench.ui.findings.page import FindingsPage
+from workbench.ui.kernel.page import KernelPage
 from workbench.ui.memory.view import MemoryView
 from workbench.ui.pages.bandwidth import BandwidthPage
 from workbench.ui.pages.overview import OverviewPage
@@ -25,10 +29,20 @@ class Page:
 
 
 PAGES = [
+    Page(
+        "findings",
+        "Findings",
+        FindingsPage,
+        lambda run: bool(run.kernels or run.memory or run.info.compiler),
+        leads=True,
+    ),
     Page("overview", "Overview", OverviewPage),
     Page("timeline", "Timeline", TimelinePage, lambda run: bool(run.timeline), leads=True),
     Page("kernels", "Kernels", TotalsTable, lambda run: bool(run.timeline or run.kernels)),
+    Page("kernel", "Kernel", KernelPage, lambda run: bool(run.kernels)),
     Page("bandwidth", "Bandwidth", BandwidthPage, lambda run: any(kernel.gb_per_s for kernel in run.kernels)),
-    Page("memory", "Memory", MemoryView, lambda run: bool(run.memory), leads=True),
+    Page("charts", "Charts", ChartsPage, lambda run: bool(run.kernels)),
+    Page("memory", "Memory", MemoryView, lambda run: bool(run.memory)),
+    Page("compiler", "Compiler", CompilerPage, lambda run: run.info.compiler is not None),
     Page("tuning", "Tuning", TuningPage, lambda run: any(kernel.replay for kernel in run.kernels)),
 ]

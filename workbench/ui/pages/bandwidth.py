@@ -17,6 +17,8 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QComboBox, QScrollBar, QToolTip, QWidget
 
+from workbench.analysis.data_sheets import roof_of
+from workbench.analysis.roofline import ABOVE_MEMORY_ROOF, ABOVE_ROOF
 from workbench.model.kernel import Kernel
 from workbench.model.run import Roof
 from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
@@ -141,13 +143,18 @@ class BandwidthChart(QWidget):
         painter.setPen(QColor(theme.colors.muted))
         painter.drawText(words, RIGHT, format_time(kernel.total_ns))
         if self.roof is not None:
+            painter.setPen(QColor(theme.colors.warning if self._is_above_roof(kernel) else theme.colors.muted))
             painter.drawText(row.adjusted(0, 0, -10, 0), RIGHT, format_share(rate / self.roof.gb_per_s))
+
+    def _is_above_roof(self, kernel: Kernel) -> bool:
+        return self.roof is not None and (kernel.gb_per_s or 0) > ABOVE_ROOF * self.roof.gb_per_s
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and (bar := self._bar_at(event.pos().y())):
             kernel = bar[1]
             facts = f"{format_bytes(kernel.bytes)} in {format_time(kernel.mean_ns)} a call"
             origin = f"\nBytes from: {kernel.bytes_source}" if kernel.bytes_source else ""
+            origin += f"\n{ABOVE_MEMORY_ROOF}" * self._is_above_roof(kernel)
             QToolTip.showText(event.globalPos(), plain_tooltip(f"{kernel.short_name}\n{facts}{origin}"), self)
             return True
         return super().event(event)
@@ -192,9 +199,9 @@ class BandwidthPage(View):
             return
         order = ORDERS[self.order.currentText()]
         self.body.show_content()
-        self.chart.set_bars(sorted(bars, key=lambda bar: order(bar[1])), run.info.roof)
+        self.chart.set_bars(sorted(bars, key=lambda bar: order(bar[1])), roof_of(run.info))
         covered = sum(kernel.total_ns for _, kernel in bars) / sum(kernel.total_ns for kernel in kernels)
         self.summary.setText(
             f"Bytes are known for {len(bars):,} of {len(kernels):,} kernels, {format_share(covered)} of kernel time"
-            f" in the whole recording.{'' if run.info.roof else ' This device’s roof is not known.'}"
+            f" in the whole recording.{'' if roof_of(run.info) else ' This device’s roof is not known.'}"
         )

@@ -7,7 +7,8 @@ from datetime import datetime
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 
 from workbench.model.run import RunInfo
-from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_time
+from workbench.model.units import UNKNOWN, format_bytes, format_time
+from workbench.reports.facts import roof_facts
 from workbench.ui.state import State
 from workbench.ui.theme import theme
 from workbench.ui.widgets.facts import Fact, Facts, FactsView
@@ -59,7 +60,7 @@ def _environment(info: RunInfo) -> Iterator[Fact]:
             str(device.processors) if device.processors else None,
         )
         yield "Capability", device.capability
-    yield "Peak bandwidth", f"{format_bandwidth(info.roof.gb_per_s)} ({info.roof.source})" if info.roof else None
+    yield from roof_facts(info)
     yield from info.versions.items()
 
 

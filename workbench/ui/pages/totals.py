@@ -7,6 +7,7 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from workbench.analysis.roofline import efficiency
 from workbench.analysis.timeline import kernel_totals, op_totals, sum_by, touching
 from workbench.model.errors import WorkbenchError
 from workbench.model.kernel import Kernel
@@ -63,6 +64,13 @@ def _kernel_totals(run: Run, measured: TimeRange | None, within: Within | None) 
             Column("Bandwidth", [each.gb_per_s for each in kernels], format_bandwidth, help=f"The mean {whole}"),
             Column("Bytes", [each.bytes for each in kernels], format_bytes, help=f"For one call: the mean {whole}"),
         ]
+    rates = [efficiency(each, run.info) for each in kernels]
+    if any(each.share is not None for each in rates):
+        tips = [each.caveat or (f"Of the {each.bound} roof" if each.bound else "") for each in rates]
+        shares = [each.share for each in rates]
+        columns.append(
+            Column("Of roof", shares, format_share, tooltips=tips, help="Memory or arithmetic, whichever binds")
+        )
     if any(each.source for each in run.kernels):
         columns.append(Column("Source", [each.source.label if each.source else None for each in kernels]))
     return Totals(run, KERNELS, columns, rows, int(time.sum()))

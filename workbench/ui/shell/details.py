@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from PySide6.QtCore import QUrl
 from PySide6.QtWidgets import QWidget
 
+from workbench.analysis.data_sheets import roof_of
+from workbench.analysis.roofline import efficiency
 from workbench.model.kernel import Kernel, format_config
 from workbench.model.run import Run
 from workbench.model.timeline import EventKind, Timeline
@@ -50,8 +52,10 @@ def _event_facts(run: Run, timeline: Timeline, event: int) -> Iterator[Fact]:
 
 
 def _kernel_facts(run: Run, kernel: Kernel) -> Iterator[Fact]:
-    all_kernels_ns, roof, rate = run.info.kernel_time_ns, run.info.roof, kernel.gb_per_s
+    all_kernels_ns, roof, rate = run.info.kernel_time_ns, roof_of(run.info), kernel.gb_per_s
+    rates = efficiency(kernel, run.info)
     share = f" ({format_share(kernel.total_ns / all_kernels_ns)})" if all_kernels_ns else ""
+    yield "Page", Link("Source and tools", "kernel:")
     yield "Category", kernel.category.replace("_", " ")
     yield "Calls", Link(f"{kernel.calls:,}, show the longest", "longest:") if kernel.calls else "0"
     yield "Total", format_time(kernel.total_ns) + share
@@ -59,7 +63,8 @@ def _kernel_facts(run: Run, kernel: Kernel) -> Iterator[Fact]:
     yield "Bytes a call", None if kernel.bytes is None else format_bytes(kernel.bytes)
     yield "Bytes from", kernel.bytes_source
     yield "Bandwidth", None if rate is None else format_bandwidth(rate)
-    yield "Of the roof", f"{format_share(rate / roof.gb_per_s)} ({roof.source})" if rate and roof else None
+    yield "Of the roof", f"{format_share(rates.share)} ({rates.bound}, {roof.source})" if rates.share and roof else None
+    yield "", rates.caveat or None
     yield "Source", f"{kernel.source.label}\n{kernel.source.text.strip()}".strip() if kernel.source else None
     yield "Module", kernel.module
     yield "Pass", None if kernel.backward is None else "backward" if kernel.backward else "forward"
@@ -121,5 +126,7 @@ class DetailsPane(View):
         if link.scheme() == "event":
             state.show_page("timeline")
             state.reveal_event(int(link.path()))
+        elif link.scheme() == "kernel":
+            state.show_page("kernel")
         elif state.run is not None and state.run.timeline is not None:
             state.reveal_longest(state.run.timeline.kernel == state.selected_kernel)

@@ -5,20 +5,22 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QSplitter, QWidget
+from PySide6.QtWidgets import QWidget
 
 from workbench.model.errors import CancelledError, InputError, UntrustedError, WorkbenchError
 from workbench.model.job import Job
-from workbench.model.tuning import KernelFinished, Outcome, QueueChanged, Trial, TrialFinished, WorkerChanged
+from workbench.model.tuning import KernelFinished, Outcome, QueueChanged, Trial, TrialFinished, Verdict, WorkerChanged
 from workbench.ui.jobs import Task
 from workbench.ui.state import State
 from workbench.ui.tuning.controls import OptionsBar
 from workbench.ui.tuning.curves import Curves
 from workbench.ui.tuning.heat_map import HeatMap
+from workbench.ui.tuning.proof import Proof
 from workbench.ui.tuning.record import Record, is_library_call, outcome_columns, trial_columns
 from workbench.ui.tuning.workers import WorkerStrip
 from workbench.ui.widgets.dialogs import confirm
 from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.split import split
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.text import Bar, ElidedLabel, Label, button, stack_vertically
 from workbench.ui.widgets.view import View
@@ -39,14 +41,6 @@ class Live:
     task: Task
 
 
-def _split(orientation: Qt.Orientation, first: QWidget, second: QWidget, share: int) -> QSplitter:
-    splitter = QSplitter(orientation, childrenCollapsible=False)
-    splitter.addWidget(first)
-    splitter.addWidget(second)
-    splitter.setSizes([100 * share, 100 * (100 - share)])
-    return splitter
-
-
 class TuningPage(View):
     def __init__(self, state: State, parent: QWidget | None = None) -> None:
         super().__init__(state, parent)
@@ -55,7 +49,6 @@ class TuningPage(View):
         self.listed: list[int] = []
         self._shown_kernel: int | None = None
         self._latest_kernel: int | None = None
-        self._trusted: set[tuple[Path, int]] = set()
         self._redraw_timer = QTimer(self, singleShot=True, interval=REDRAW_MS)
         self._redraw_timer.timeout.connect(self._redraw)
         self.body = ContentOrEmpty(self._make_content())
@@ -78,14 +71,22 @@ class TuningPage(View):
         heading.setFixedHeight(self.kernels.bar.sizeHint().height())
         self._curves_or_empty = ContentOrEmpty(self.curves)
         stack_vertically(curves, heading, self._curves_or_empty)
-        upper = _split(Qt.Orientation.Horizontal, self.kernels, curves, 62)
-        lower = _split(Qt.Orientation.Horizontal, self.trials, self.heat_map, 62)
+        upper = split(Qt.Orientation.Horizontal, self.kernels, curves, 62)
+        lower = split(Qt.Orientation.Horizontal, self.trials, self.heat_map, 62)
         upper.splitterMoved.connect(lambda: lower.setSizes(upper.sizes()))
         lower.splitterMoved.connect(lambda: upper.setSizes(lower.sizes()))
         content = QWidget()
-        controls = Bar(self.start_button, self.pause_button, self.cancel_button, self.summary)
-        panes = _split(Qt.Orientation.Vertical, upper, lower, 48)
-        stack_vertically(content, controls, self.options, self.workers, panes).setStretch(3, 1)
+        self.proof = Proof(self.state, self)
+        controls = Bar(
+            self.start_button,
+            self.pause_button,
+            self.cancel_button,
+            self.summary,
+            self.proof.verify_button,
+            self.proof.export_button,
+        )
+        panes = split(Qt.Orientation.Vertical, upper, lower, 48)
+        stack_vertically(content, controls, self.proof, self.options, self.workers, panes).setStretch(4, 1)
         return content
 
     def refresh(self) -> None:
@@ -106,6 +107,7 @@ class TuningPage(View):
             )
             return
         self.body.show_content()
+        self.proof.load()
         if self.live is not None and self.live.run_id == run.id:
             self.record = self.live.record
         run_id, record = run.id, self.record
@@ -131,7 +133,7 @@ class TuningPage(View):
             self.state.report(error)
             return
         path, run_id = session.path, run.id
-        trust = (path, run_id) in self._trusted
+        trust = (path, run_id) in self.state.trusted
 
         def work(job: Job) -> None:
             from workbench.services.tune import TuneOptions, tune
@@ -153,7 +155,7 @@ class TuningPage(View):
         self._update_controls()
 
     def _trust_and_start(self, path: Path, run_id: int) -> None:
-        self._trusted.add((path, run_id))
+        self.state.trusted.add((path, run_id))
         self.start()
 
     def _ended(self) -> None:
@@ -198,6 +200,7 @@ class TuningPage(View):
             control.setVisible(job is not None)
             control.setEnabled(job is not None and not job.cancelled)
         self.workers.setVisible(job is not None)
+        self.proof.update_buttons(any(each.verdict == Verdict.FASTER for each in self.record.outcomes.values()))
 
     def _kernel_to_show(self) -> int | None:
         """The selected one; failing that, the one being tuned, and then the costliest that was."""

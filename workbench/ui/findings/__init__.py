@@ -1,0 +1,1 @@
+"""A run’s first page, and the charts that go with it."""

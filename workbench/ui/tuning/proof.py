@@ -1,0 +1,81 @@
+"""After tuning: prove the gain on the real script, and export the configs."""
+
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from workbench.model.job import Job
+from workbench.model.results import Verification
+from workbench.reports.measured import verification_lines
+from workbench.ui.state import State
+from workbench.ui.trust import start_trusted
+from workbench.ui.widgets.dialogs import confirm
+from workbench.ui.widgets.files import ask_save_path
+from workbench.ui.widgets.text import Bar, Label, button, plain_tooltip
+
+_JOB = "verification"
+SIDE_EFFECTS = (
+    "Verifying runs the script again, several times, with and without the tuned configs. Whatever it does on the way,"
+    " such as writing checkpoints or logging to a tracker, will happen again."
+)
+
+
+class Proof(Bar):
+    """The bar holds the newest result. Its owner places the two buttons."""
+
+    def __init__(self, state: State, page: QWidget) -> None:
+        super().__init__()
+        self.state, self._page = state, page
+        self.result = Label(wrap=True, selectable=True)
+        self.result.setMinimumWidth(100)
+        self.row.addWidget(self.result, 1)
+        self.verify_button = button("Verify…", self._ask)
+        self.export_button = button("Export tuned.py…", self._export)
+
+    def load(self) -> None:
+        run, session = self.state.run, self.state.session
+        self.state.jobs.drop(_JOB)
+        self.hide()
+        if run is not None and session is not None and (run_id := run.id) is not None:
+            self.state.jobs.start(
+                lambda _: session.results(run_id, Verification.KIND, Verification), self._show, key=_JOB
+            )
+
+    def update_buttons(self, has_gain: bool) -> None:
+        for control, tip in (
+            (self.verify_button, "Reruns the script with and without the tuned configs, and compares them."),
+            (self.export_button, "Writes one file that applies the tuned configs when the script imports it."),
+        ):
+            control.setEnabled(has_gain and not self.state.jobs.titled)
+            control.setToolTip(plain_tooltip(tip if has_gain else "No kernel has been made faster yet."))
+
+    def _show(self, results: list[Verification]) -> None:
+        if results:
+            verdict, *rest = verification_lines(results[-1])
+            self.result.setText(f"Verified. {verdict}\n{' '.join(rest)}")
+            self.show()
+
+    def _ask(self) -> None:
+        def work(path: Path, run_id: int, job: Job, trust: bool) -> Verification:
+            from workbench.services.verify import VerifyOptions, verify
+
+            return verify(path, run_id, VerifyOptions(trust=trust), job)
+
+        def start() -> None:
+            start_trusted(self._page, self.state, "Verifying", work, lambda result: self._show([result]))
+
+        confirm(self._page, SIDE_EFFECTS, "Rerun the Script", start)
+
+    def _export(self) -> None:
+        run, session, jobs = self.state.run, self.state.session, self.state.jobs
+        assert run is not None and session is not None
+
+        def write(out: Path) -> None:
+            from workbench.services.export import export
+
+            export(session, run.id, out, "tuned")
+
+        def chosen(out: Path) -> None:
+            jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
+
+        ask_save_path(self._page, "Export tuned.py", "tuned", {"Python module": ".py"}, chosen)
