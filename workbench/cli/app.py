@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import bench, demo, export, import_, ncu, profile, show, tune, verify, window
+from workbench.cli import bench, compare, demo, export, import_, ncu, profile, show, tune, verify, window
 from workbench.cli.verbatim import VerbatimCommand
 from workbench.model.errors import CancelledError, SetupError, WorkbenchError
 
@@ -32,6 +32,7 @@ app.command("bench")(bench.bench)
 app.command("ncu")(ncu.ncu)
 app.command("tune")(tune.tune)
 app.command("verify")(verify.verify)
+app.command("compare")(compare.compare)
 app.command("export")(export.export)
 app.command("open")(window.open_window)
 

@@ -7,17 +7,25 @@ import typer
 
 from workbench.cli.show import FileArgument
 
+FormatName = Annotated[str | None, typer.Option(metavar="NAME", help="The format, whatever the ending.")]
+TableName = Annotated[str | None, typer.Option(metavar="NAME", help="For CSV, XLSX and JSON: only this table.")]
+
 
 def export(
     file: FileArgument,
     out: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="Its ending picks the format.")],
-    format: Annotated[str | None, typer.Option(metavar="NAME", help="The format, whatever the ending.")] = None,
+    format: FormatName = None,
+    table: TableName = None,
 ) -> None:
-    """Write a run as a report."""
+    """Write a run as a report or as data.
+
+    Reports: .html, .pdf, .md. Tables: .csv, .xlsx, .json. Also .trace.json and .trace.json.gz (a Chrome trace),
+    .pickle (a memory snapshot) and .py (tuned configs).
+    """
     from workbench.cli.console import console_job, print_notice
     from workbench.services.export import export_file
     from workbench.services.sessions import parse_target
 
     with console_job() as job:
-        export_file(*parse_target(file), out, format, job)
+        export_file(*parse_target(file), out, format, job, table)
     print_notice(f"Wrote {out}")

@@ -7,10 +7,11 @@ from statistics import median
 
 import numpy as np
 
+from workbench.analysis.steps import step_times as step_times
 from workbench.importers.nesting import is_op
 from workbench.importers.trace_links import named
 from workbench.model.run import RunInfo
-from workbench.model.timeline import DEVICE_WORK, EventKind, Step, Timeline
+from workbench.model.timeline import EventKind, Step, Timeline
 
 _PROFILER_STEP = "ProfilerStep#"
 _OPTIMIZER_STEP = "Optimizer.step#"
@@ -57,18 +58,3 @@ def _is_stub(steps: list[Step], timeline: Timeline) -> bool:
     """The last call of step() opens a step that the profiler's exit closes at once, with no op in it."""
     starts = timeline.start_ns[timeline.kind == EventKind.OP]
     return bool(len(starts)) and not ((starts >= steps[-1].start_ns) & (starts < steps[-1].end_ns)).any()
-
-
-def step_times(steps: list[Step], timeline: Timeline) -> list[float]:
-    """A step ends when both the host and the work that it launched are done, and begins when the one before has."""
-    work = np.flatnonzero(np.isin(timeline.kind, DEVICE_WORK) & (timeline.cause >= 0))
-    launched, done = timeline.start_ns[timeline.cause[work]], timeline.start_ns[work] + timeline.duration_ns[work]
-    starts, ends = np.array([(step.start_ns, step.end_ns) for step in steps], np.int64).T
-    # Slot 0 is for work from before the first step.
-    finish = np.append(starts[0], ends)
-    slot = np.searchsorted(starts, launched, side="right")
-    inside = launched <= finish[slot]
-    np.maximum.at(finish, slot[inside], done[inside])
-    finish = np.maximum.accumulate(finish)
-    times: list[float] = (finish[1:] - np.maximum(finish[:-1], starts)).astype(float).tolist()
-    return times

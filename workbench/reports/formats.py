@@ -1,11 +1,20 @@
 """The formats that `export` writes. A new one is a function here and a line in FORMATS."""
 
+import gzip
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.model.errors import InputError
 from workbench.reports.data import RunResults, build_report
+from workbench.reports.data_files import write_csv, write_json, write_xlsx
+from workbench.reports.document import Document
+from workbench.reports.document_html import write_html
+from workbench.reports.markdown import write_markdown
+from workbench.reports.pdf import write_pdf
+from workbench.reports.run_document import describe_run
+
+Render = Callable[[Document, Path], None]
 
 
 @dataclass(frozen=True)
@@ -13,7 +22,9 @@ class Format:
     name: str
     title: str
     endings: tuple[str, ...]
-    write: Callable[[RunResults, Path], None]  # imports its renderer itself, so that listing the formats is quick
+    write: Callable[[RunResults, Path], None]
+    render: Render | None = None  # for the formats that take any document, such as a comparison
+    is_data: bool = False  # it holds only the tables
 
 
 def _write_html(results: RunResults, path: Path) -> None:
@@ -28,13 +39,60 @@ def _write_tuned(results: RunResults, path: Path) -> None:
     path.write_text(render_tuned(results.run.info, results.run.kernels, results.outcomes), encoding="utf-8")
 
 
+def _write_trace(results: RunResults, path: Path) -> None:
+    from workbench.reports.chrome_trace import write_trace
+
+    with path.open("wb") as file:
+        write_trace(results.run, file)
+
+
+def _write_snapshot(results: RunResults, path: Path) -> None:
+    from workbench.reports.torch_snapshot import write_snapshot
+
+    with path.open("wb") as file:
+        write_snapshot(results.run, file)
+
+
+def _write_gzipped_trace(results: RunResults, path: Path) -> None:
+    from workbench.reports.chrome_trace import write_trace
+
+    # With no name given, the header would hold that of the draft.
+    with path.open("wb") as file, gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+        write_trace(results.run, packed)
+
+
+def _of_document(name: str, title: str, endings: tuple[str, ...], render: Render, *, is_data: bool = False) -> Format:
+    def write(results: RunResults, path: Path) -> None:
+        render(describe_run(build_report(results)), path)
+
+    return Format(name, title, endings, write, render, is_data)
+
+
 FORMATS = (
-    Format("html", "HTML report", (".html", ".htm"), _write_html),
+    Format("html", "HTML report", (".html", ".htm"), _write_html, write_html),
+    _of_document("pdf", "PDF report", (".pdf",), write_pdf),
+    _of_document("markdown", "Markdown, for a pull request", (".md", ".markdown"), write_markdown),
+    _of_document("xlsx", "Tables as an Excel workbook", (".xlsx",), write_xlsx, is_data=True),
+    _of_document("csv", "The main table as CSV", (".csv",), write_csv, is_data=True),
+    _of_document("json", "Tables as JSON", (".json",), write_json, is_data=True),
+    Format("trace", "Chrome trace", (".trace.json",), _write_trace),
+    Format("trace.gz", "Chrome trace, gzipped", (".trace.json.gz", ".json.gz"), _write_gzipped_trace),
+    Format("snapshot", "Memory snapshot, for torch's viewer", (".pickle", ".pkl"), _write_snapshot),
     Format("tuned", "Tuned configs, to import in the script", (".py",), _write_tuned),
 )
 
 
-def choose_format(out: Path, name: str | None = None) -> Format:
+def choose_format(out: Path, name: str | None = None, table: str | None = None) -> Format:
+    """`table` limits a data format to the table with that key."""
+    chosen = _find_format(out, name)
+    if table is None:
+        return chosen
+    if not chosen.is_data or (render := chosen.render) is None:
+        raise InputError(f"--table is for csv, xlsx and json, not for {chosen.name}. Leave it out, or change format.")
+    return _of_document(chosen.name, chosen.title, chosen.endings, lambda d, path: render(d.with_only(table), path))
+
+
+def _find_format(out: Path, name: str | None) -> Format:
     """By name, or else by the longest ending that fits, so that `.trace.json` wins over `.json`."""
     choices = ", ".join(f"{each.name} ({each.endings[0]})" for each in FORMATS)
     if name is not None:

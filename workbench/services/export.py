@@ -1,40 +1,46 @@
 """Writing a run as a report or as data."""
 
+import os
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
+from workbench.importers.formats import detect_format
 from workbench.model.errors import InputError
 from workbench.model.job import Job
 from workbench.model.run import RunInfo
 from workbench.reports.data import RunResults
-from workbench.reports.formats import FORMATS, Format, choose_format
+from workbench.reports.formats import FORMATS, choose_format
 from workbench.services.sessions import load_results, pick_run, read_results
 from workbench.store import files
 from workbench.store.session import Session, is_session
 
-__all__ = ["FORMATS", "export", "export_bytes", "export_file", "export_results", "refuse_inputs_of"]
+__all__ = ["FORMATS", "check_output", "export", "export_bytes", "export_file", "export_results", "refuse_inputs_of"]
 
 
 def export(session: Session, run_id: int | None, out: Path, format: str | None = None) -> None:
+    check_output(out, [session.path])
     export_results(load_results(session, pick_run(session, run_id)), out, format)
 
 
-def export_file(path: Path, run_id: int | None, out: Path, format: str | None, job: Job) -> None:
+def export_file(
+    path: Path, run_id: int | None, out: Path, format: str | None, job: Job, table: str | None = None
+) -> None:
     """`path` is a session, a trace or a snapshot. With no id, the newest run is taken."""
-    _refuse_inputs(out, [path])
-    _prepare(out, format)
+    check_output(out, [path])
+    choose_format(out, format, table)
     if is_session(path):
         with Session.open(path) as session:
             results = load_results(session, pick_run(session, run_id))
     else:
         results = deque(read_results(path, run_id, job), maxlen=1).pop()
     job.progress(f"Writing {out.name}")
-    export_results(results, out, format)
+    export_results(results, out, format, table)
 
 
-def export_results(results: RunResults, out: Path, format: str | None = None) -> None:
+def export_results(results: RunResults, out: Path, format: str | None = None, table: str | None = None) -> None:
     refuse_inputs_of(results.run.info, out)
-    chosen = _prepare(out, format)
+    chosen = choose_format(out, format, table)
     with files.replacing(out) as draft:
         chosen.write(results, draft)
 
@@ -55,11 +61,27 @@ def _refuse_session(out: Path) -> None:
         raise InputError(f"{out} is a session, and would be lost. Choose another name.")
 
 
-def _prepare(out: Path, format: str | None) -> Format:
+def check_output(out: Path, sources: Iterable[Path]) -> None:
+    """Refuses the files that are being read, the recordings in those folders, and the inputs of those sessions."""
+    for source in sources:
+        _refuse_inputs(out, [source])
+        if is_session(source):
+            with Session.open(source) as session:
+                _refuse_inputs(out, [path for info in session.runs().values() for path in _inputs(info)])
+        elif _is_recording_in(source, out):
+            _refuse_inputs(out, [out])
     _refuse_session(out)
-    chosen = choose_format(out, format)
     files.check_destination(out)
-    return chosen
+
+
+def _is_recording_in(folder: Path, file: Path) -> bool:
+    if not os.path.isfile(file) or Path(os.path.realpath(folder)) not in Path(os.path.realpath(file)).parents:
+        return False
+    try:
+        detect_format(file)
+    except InputError:
+        return False
+    return True
 
 
 def _inputs(info: RunInfo) -> list[Path]:

@@ -1,0 +1,129 @@
+"""The one figure by which two runs are judged, how sure its change is, and the gate on it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean, median
+
+import numpy as np
+
+from workbench.analysis.comparison.side import Side
+from workbench.analysis.statistics import speedup_between_runs
+from workbench.model.errors import InputError
+
+_MOST_BATCHES = 10
+_MOST_PROFILER_FACTOR = 2.3  # PyTorch's profiler makes a step that is all launches a little over twice as long
+
+
+class Measure(StrEnum):
+    """Other programs rely on these names."""
+
+    UNPROFILED_STEP = "unprofiled_step"
+    PROFILED_STEP = "profiled_step"
+    DEVICE_BUSY = "device_busy"
+
+
+@dataclass(frozen=True)
+class Headline:
+    measure: Measure | None = None  # None if the runs have no time in common
+    before_ns: float | None = None
+    after_ns: float | None = None
+    interval: tuple[float, float] | None = None  # 95%, of the change
+    steps: tuple[int, int] | None = None  # behind each figure
+    caveat: str = ""
+    gate_refusal: str | None = None
+
+    @property
+    def change(self) -> float | None:
+        """As a share of the time before: 0.03 is 3% slower."""
+        return self.after_ns / self.before_ns - 1 if self.before_ns and self.after_ns else None
+
+    @property
+    def is_significant(self) -> bool | None:
+        return None if self.interval is None else self.interval[0] > 0 or self.interval[1] < 0
+
+
+@dataclass(frozen=True)
+class Gate:
+    limit_percent: float
+    passed: bool
+
+
+def apply_gate(headline: Headline, limit_percent: float) -> Gate:
+    """A gate that cannot judge says so, and never passes."""
+    if headline.gate_refusal or headline.change is None:
+        raise InputError(f"--fail-above cannot judge these runs. {headline.gate_refusal}")
+    # Rounded, so that a change of exactly the limit is not above it.
+    return Gate(limit_percent, round(100 * headline.change, 9) <= limit_percent)
+
+
+def choose_headline(before: Side, after: Side) -> Headline:
+    old, new = before.info, after.info
+    if not (old.step_time_ns and new.step_time_ns):
+        stepless = "Neither run has steps" if not (old.step_time_ns or new.step_time_ns) else "Only one run has steps"
+        return _by_busy_time(before, after, f"{stepless}, so this holds only if both recordings cover the same work.")
+    if (old.step_time_source, old.origin) == (new.step_time_source, new.origin):
+        measure = Measure.UNPROFILED_STEP if old.step_time_source == "unprofiled" else Measure.PROFILED_STEP
+        return _by_steps(measure, old.step_time_ns, new.step_time_ns, old.step_samples_ns, new.step_samples_ns)
+
+    samples = before.profiled_steps_ns(), after.profiled_steps_ns()
+    caveat = ""
+    if old.step_time_source != new.step_time_source:
+        caveat = "Only one run was also timed without the profiler, so these are the profiled steps of both."
+    if not all(each and median(each) for each in samples):
+        return _unlike_steps(before, after, "One run has only profiled steps, and the other only unprofiled ones.")
+    if old.origin != new.origin and not _is_same_recording(before, after):
+        for side, steps in zip((before, after), samples, strict=True):
+            factor = median(steps) / side.unprofiled_step_ns if side.unprofiled_step_ns else 1
+            if factor > _MOST_PROFILER_FACTOR:
+                reason = (
+                    f"Capturing made the recorded steps of {side.info.name} {factor:.1f} times as long, far more than"
+                    " the profiler alone does, so they cannot be set against a trace's."
+                )
+                return _unlike_steps(before, after, reason)
+        caveat += " A capture records more than the profiler alone, which counts against the captured run."
+    return _by_steps(Measure.PROFILED_STEP, median(samples[0]), median(samples[1]), *samples, caveat.strip())
+
+
+def _is_same_recording(before: Side, after: Side) -> bool:
+    """As when one is the other's exported trace."""
+    old, new = (
+        [side.run.timeline.origin_ns + step.start_ns for step in side.info.steps] if side.run.timeline else None
+        for side in (before, after)
+    )
+    return old == new
+
+
+def _unlike_steps(before: Side, after: Side, reason: str) -> Headline:
+    """Busy time misses whatever happens on the host, so it cannot stand in for steps at a gate."""
+    refusal = f"{reason} Record both runs in the same way."
+    if before.busy_ns and after.busy_ns:
+        return Headline(Measure.DEVICE_BUSY, before.busy_ns, after.busy_ns, caveat=reason, gate_refusal=refusal)
+    return Headline(caveat=reason, gate_refusal=refusal)
+
+
+def _by_busy_time(before: Side, after: Side, caveat: str) -> Headline:
+    if before.busy_ns and after.busy_ns:
+        return Headline(Measure.DEVICE_BUSY, before.busy_ns, after.busy_ns, caveat=caveat)
+    lacking = after if before.busy_ns else before
+    reason = f"The runs have no step time in common, and {lacking.info.name} has no device work."
+    return Headline(caveat=reason, gate_refusal=f"{reason} Give two profiled runs or two traces.")
+
+
+def _by_steps(
+    measure: Measure, before_ns: float, after_ns: float, old: list[float], new: list[float], caveat: str = ""
+) -> Headline:
+    batches = [_batch_means(samples) for samples in (old, new)]
+    interval = None
+    if min(map(len, batches)) > 1:
+        # The width comes from the spread; the centre is the change that is reported, which may be of medians.
+        spread = speedup_between_runs(*batches)
+        ratio, width = after_ns / before_ns, spread.high / spread.value
+        interval = (ratio / width - 1, ratio * width - 1)
+    return Headline(measure, before_ns, after_ns, interval, (len(old), len(new)), caveat)
+
+
+def _batch_means(samples: list[float]) -> list[float]:
+    """Neighbouring steps are alike, so a hundred of them say less than a hundred independent ones would."""
+    positive = [sample for sample in samples if sample > 0]
+    batches = np.array_split(positive, min(_MOST_BATCHES, len(positive))) if positive else []
+    return [fmean(batch) for batch in batches]

@@ -1,0 +1,96 @@
+"""The ranks of one job. Collectives make them all finish together, so the straggler is the one that waits least."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.analysis.breakdown import Breakdown
+from workbench.analysis.comparison.side import has_steps
+from workbench.analysis.steps import step_times
+from workbench.model.kernel import Category
+from workbench.model.run import Run
+from workbench.model.timeline import EventKind
+
+_LEAST_LEAD = 0.02  # of the step
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Times are for a mean recorded step, or with no steps for the whole recording."""
+
+    rank: int
+    run_id: int | None
+    steps: int
+    clock_ns: tuple[int, int] | None  # when it was recorded
+    whole_ns: float | None = None
+    compute_ns: float | None = None
+    communication_ns: float | None = None
+    exposed_ns: float | None = None  # communication with no other kernel beside it
+
+
+@dataclass(frozen=True)
+class Ranks:
+    ranks: list[Rank]
+
+    @property
+    def doubt(self) -> str | None:
+        """Why no rank can be called the straggler."""
+        clocks = [rank.clock_ns for rank in self.ranks if rank.clock_ns]
+        if not all(rank.communication_ns for rank in self.ranks):
+            return "not every rank recorded a collective"
+        if max(start for start, _ in clocks) > min(end for _, end in clocks):
+            return "by their clocks the ranks were not recorded at the same time"
+        if len({bool(rank.steps) for rank in self.ranks}) > 1:
+            return "only some of the ranks have steps"
+        return None
+
+    def waiting_ns(self, rank: Rank) -> float | None:
+        """Its time in collectives beyond that of the rank with the least."""
+        if self.doubt or rank.communication_ns is None:
+            return None
+        return rank.communication_ns - min(each.communication_ns or 0 for each in self.ranks)
+
+    @property
+    def by_waiting(self) -> list[Rank]:
+        return sorted(self.ranks, key=lambda rank: (rank.communication_ns or 0, -rank.rank))
+
+    @property
+    def straggler(self) -> Rank | None:
+        least, *_, most = self.by_waiting
+        return least if (self.waiting_ns(most) or 0) > _LEAST_LEAD * (most.whole_ns or 0) else None
+
+
+def are_ranks(first: Run, second: Run) -> bool:
+    ranks = {run.info.rank for run in (first, second) if run.timeline}
+    return len(ranks) == 2 and None not in ranks
+
+
+def measure_rank(run: Run) -> Rank:
+    timeline, number = run.timeline, run.info.rank or 0
+    if not timeline:
+        return Rank(number, run.id, 0, None)
+    breakdown = Breakdown(run)
+    work = breakdown.work
+    is_kernel = timeline.kind[work] == EventKind.KERNEL
+    communicates = breakdown.work_where([kernel.category == Category.COMMUNICATION for kernel in run.kernels])
+    compute_ns = breakdown.union_ns(work[is_kernel & ~communicates])
+    exposed_ns = None
+    if communicates.any():
+        collectives = work[communicates]
+        exposed_ns = breakdown.union_ns(work[is_kernel]) - compute_ns
+    else:
+        # Gloo's collectives are ranges on threads of their own, and nothing shows whether the main thread waited.
+        is_gloo = np.array([name.startswith("gloo:") for name in timeline.names], bool)[timeline.name]
+        collectives = np.flatnonzero(is_gloo & breakdown.in_steps if has_steps(run) else is_gloo)
+    steps = run.info.steps if has_steps(run) else []
+    start, end = int(timeline.start_ns.min()), int(timeline.end_ns.max())
+    return Rank(
+        number,
+        run.id,
+        len(steps),
+        (timeline.origin_ns + start, timeline.origin_ns + end),
+        sum(step_times(steps, timeline)) / len(steps) if steps else end - start,
+        compute_ns or None,
+        breakdown.union_ns(collectives) or None,
+        exposed_ns,
+    )

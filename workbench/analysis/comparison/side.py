@@ -1,0 +1,48 @@
+"""One run's figures, put so that recordings of different lengths can be set side by side."""
+
+import numpy as np
+
+from workbench.analysis.breakdown import Breakdown
+from workbench.analysis.steps import step_times
+from workbench.analysis.timeline import sum_by
+from workbench.model.run import Run
+
+
+def has_steps(run: Run) -> bool:
+    return bool(run.info.steps and run.info.step_time_ns and run.timeline is not None)
+
+
+class Side:
+    """Figures are for a mean recorded step if `is_per_step`, and otherwise for the whole recording."""
+
+    def __init__(self, run: Run, is_per_step: bool) -> None:
+        self.run, self.info, self.is_per_step = run, run.info, is_per_step
+        self.calls: list[float] = [kernel.calls for kernel in run.kernels]
+        self.time_ns: list[float] = [kernel.total_ns for kernel in run.kernels]
+        self.busy_ns: float | None = run.info.device_busy_ns or None
+        self.first_call_ns = [0] * len(run.kernels)
+        timeline, count = run.timeline, len(run.kernels)
+        if timeline is None:
+            return
+        events = np.flatnonzero(timeline.kernel >= 0)
+        if is_per_step:
+            breakdown = Breakdown(run)
+            events = breakdown.work[timeline.kernel[breakdown.work] >= 0]
+            kernels = timeline.kernel[events]
+            self.calls = (np.bincount(kernels, minlength=count) / breakdown.steps).tolist()
+            self.time_ns = (sum_by(kernels, timeline.duration_ns[events], count) / breakdown.steps).tolist()
+            self.busy_ns = breakdown.union_ns(breakdown.work) or None
+        first = np.full(count, np.iinfo(np.int64).max)
+        np.minimum.at(first, timeline.kernel[events], timeline.start_ns[events])
+        self.first_call_ns = first.tolist()
+
+    @property
+    def unprofiled_step_ns(self) -> float | None:
+        return self.info.step_time_ns if self.info.step_time_source == "unprofiled" else None
+
+    def profiled_steps_ns(self) -> list[float]:
+        """A captured run has these too, on its timeline, beside the steps that it timed without the profiler."""
+        info, timeline = self.info, self.run.timeline
+        if info.step_time_source == "profiled":
+            return info.step_samples_ns or ([info.step_time_ns] if info.step_time_ns else [])
+        return step_times(info.steps, timeline) if info.steps and timeline is not None else []

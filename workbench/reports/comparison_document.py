@@ -1,0 +1,221 @@
+"""What a report says about a comparison."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workbench import __version__
+from workbench.analysis.comparison import Comparison
+from workbench.analysis.comparison.headline import Gate, Headline, Measure
+from workbench.analysis.comparison.ranks import Ranks
+from workbench.analysis.comparison.side import Side
+from workbench.model.units import UNKNOWN, format_bytes, format_time, to_microseconds
+from workbench.reports import comparison_tables as tables
+from workbench.reports import facts
+from workbench.reports.charts import Bar, BarChart
+from workbench.reports.document import (
+    BYTES_CHANGE,
+    SHARE_CHANGE,
+    TIME_CHANGE,
+    Chart,
+    Charts,
+    Document,
+    Facts,
+    Figure,
+    Text,
+    Tone,
+    sections,
+    tables_in,
+)
+from workbench.reports.text import elide
+
+SCHEMA = 1
+_CHART_ROWS = 8
+_MEASURES = {
+    Measure.UNPROFILED_STEP: "Step time without the profiler",
+    Measure.PROFILED_STEP: "Step time under the profiler",
+    Measure.DEVICE_BUSY: "Device-busy time",
+}
+_METHOD = [
+    ("Step time", "The profiler can double a step, so a profiled step is only ever set against a profiled one."),
+    (
+        "Interval",
+        "A 95% t interval from the spread of each run's steps, taken in at most ten batches. Each run is one process,"
+        " and two processes of the same script can differ by more than their steps do: repeat both before you trust"
+        " a small change.",
+    ),
+    (
+        "Kernels",
+        "Times are from the profiled steps. Kernels are matched by their code where it was captured, and otherwise by"
+        " name without Inductor's number, in the order of their launches.",
+    ),
+    ("Memory", "Bytes requested and not yet freed at each run's own peak, by the innermost line outside torch."),
+    (UNKNOWN, "Not known, or not in that run."),
+]
+
+
+def describe_comparison(comparison: Comparison, gate: Gate | None = None) -> Document:
+    sides = {"Before": comparison.before, "After": comparison.after}
+    scope = tables.scope(comparison)
+    notes = [
+        Text(comparison.headline.caveat, "warning", "Note."),
+        *(
+            Text(text, "warning", f"{label}:")
+            for label, side in sides.items()
+            for text in ("The script failed." * bool(side.info.error), *side.info.warnings)
+        ),
+    ]
+    ranks = [Text(_straggler(comparison.ranks)), tables.ranks(comparison.ranks)] if comparison.ranks else []
+    parts = sections(
+        ("summary", "Summary", [_gate(gate), _verdict(comparison.headline), *notes, tables.summary(comparison)]),
+        ("ranks", "Ranks", ranks),
+        ("categories", f"Kernel time by category, {scope}", [_charts(comparison), tables.categories(comparison)]),
+        ("kernels", f"Kernels, {scope}", [Text(_matching(comparison), "muted"), tables.kernels(comparison)]),
+        ("memory", "Memory at the peak", [tables.memory(comparison)]),
+        ("differences", "Versions and settings that differ", [tables.differences(comparison)]),
+        *((label.lower(), label, [Facts(facts.environment(side.info))]) for label, side in sides.items()),
+        ("method", "Method", [Facts(_METHOD)]),
+    )
+    return Document(
+        " → ".join(_label(side, comparison) for side in sides.values()),
+        f"Comparison · Kernel Workbench {__version__}",
+        list(_figures(comparison)),
+        parts,
+        sorted(tables_in(parts), key=lambda table: (table.key != "kernels", table.key != "memory")),
+        _fields(comparison, gate),
+    )
+
+
+def _label(side: Side, comparison: Comparison) -> str:
+    info = side.info
+    if comparison.before.info.name != comparison.after.info.name:
+        return info.name
+    if comparison.before.info.rank != comparison.after.info.rank and info.rank is not None:
+        return f"{info.name} (rank {info.rank})"
+    return info.name if comparison.before.run.id == comparison.after.run.id else f"{info.name} (run {side.run.id})"
+
+
+def _tone(headline: Headline) -> Tone:
+    return "" if not headline.is_significant else "bad" if (headline.change or 0) > 0 else "good"
+
+
+def _verdict(headline: Headline) -> Text | None:
+    change, before_ns, after_ns = headline.change, headline.before_ns, headline.after_ns
+    if headline.measure is None or change is None:
+        return None
+    text = f"{_MEASURES[headline.measure]} went from {format_time(before_ns)} to {format_time(after_ns)}"
+    text += f" ({SHARE_CHANGE.format(change)})."
+    if headline.interval is None or headline.steps is None:
+        lead = "No change." if change == 0 else "Longer." if change > 0 else "Shorter."
+        return Text(f"{text} Its noise is not known: that takes two steps or more in each run.", "", lead)
+    low, high = map(SHARE_CHANGE.format, headline.interval)
+    text += f" From {headline.steps[0]} and {headline.steps[1]} steps, the 95% interval is {low} to {high}."
+    text += " It covers the noise between steps, but not that between one process and the next."
+    if not headline.is_significant:
+        return Text(text, "", "No change beyond the noise.")
+    return Text(text, _tone(headline), "Slower." if change > 0 else "Faster.")
+
+
+def _gate(gate: Gate | None) -> Text | None:
+    if gate is None:
+        return None
+    limit = f"the limit of {gate.limit_percent:g}%."
+    if gate.passed:
+        return Text(f"The change is within {limit}", "good", "Gate passed.")
+    return Text(f"The change is above {limit}", "bad", "Gate failed.")
+
+
+def _figures(comparison: Comparison) -> Iterator[Figure]:
+    def moved(before: str, after: str) -> str:
+        return f"{before} → {after}"
+
+    headline = comparison.headline
+    if headline.measure is not None and headline.change is not None:
+        times = moved(format_time(headline.before_ns), format_time(headline.after_ns))
+        yield Figure(_MEASURES[headline.measure], SHARE_CHANGE.format(headline.change), times, _tone(headline))
+    if comparison.kernels:
+        old, new = sum(comparison.before.time_ns), sum(comparison.after.time_ns)
+        times = moved(format_time(old), format_time(new))
+        yield Figure(f"Kernel time, {tables.scope(comparison)}", TIME_CHANGE.format(new - old), times)
+    for memory in comparison.memory:
+        sizes = moved(format_bytes(memory.before_bytes), format_bytes(memory.after_bytes))
+        change = BYTES_CHANGE.format(memory.after_bytes - memory.before_bytes)
+        yield Figure(f"Peak memory on {memory.device}", change, sizes)
+
+
+def _matching(comparison: Comparison) -> str:
+    statuses = [change.status for change in comparison.kernels]
+    renamed, added, gone = map(statuses.count, ("renamed", "added", "gone"))
+    matched = f"{len(statuses) - added - gone:,} matched" + f" ({renamed:,} under another name)" * bool(renamed)
+    return f"{matched}, {added:,} added and {gone:,} gone. The largest change is first." if statuses else ""
+
+
+def _straggler(ranks: Ranks) -> str:
+    if ranks.doubt:
+        return f"No straggler can be named: {ranks.doubt}."
+    straggler, most = ranks.straggler, ranks.by_waiting[-1]
+    scope = "a step" if most.steps else "in all"
+    text = "No rank holds the others up: their times in collectives are within 2% of a step of each other."
+    if straggler is not None:
+        text = (
+            f"Rank {straggler.rank} is the straggler. It spends the least time in collectives, so the others wait for"
+            f" it there: rank {most.rank} for {format_time(ranks.waiting_ns(most))} {scope}."
+        )
+    exposed = max(ranks.ranks, key=lambda rank: rank.exposed_ns or 0)
+    if exposed.exposed_ns:
+        text += (
+            f" Communication that no other kernel overlaps is longest on rank {exposed.rank},"
+            f" at {format_time(exposed.exposed_ns)} {scope}."
+        )
+    return text
+
+
+def _charts(comparison: Comparison) -> Charts:
+    def chart(title: str, changes: list[tuple[str, float]], name_length: int) -> Chart | None:
+        changes = [(name, change) for name, change in changes if round(change)][:_CHART_ROWS]
+        longest = max((abs(change) for _, change in changes), default=0)
+        bars = [Bar(elide(name, name_length), name, ns / longest, TIME_CHANGE.format(ns)) for name, ns in changes]
+        return Chart(title, "Bars to the right are slower.", BarChart(bars)) if bars else None
+
+    categories = [(each.category.replace("_", " "), each.after_ns - each.before_ns) for each in comparison.categories]
+    kernels = [(each.kernel.short_name, each.change_ns) for each in comparison.kernels]
+    charts = (chart("Change by category", categories, 24), chart("The kernels that changed most", kernels, 36))
+    return Charts([each for each in charts if each])
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else round(100 * share, 6)
+
+
+def _fields(comparison: Comparison, gate: Gate | None) -> dict[str, Any]:
+    """Other programs rely on these: add, but never rename."""
+
+    def side(each: Side) -> dict[str, Any]:
+        info = each.info
+        return {
+            "id": each.run.id,
+            "name": info.name,
+            "origin": info.origin,
+            "rank": info.rank,
+            "device": info.device.name if info.device else None,
+            "steps": len(info.steps) or None,
+            "step_time_us": to_microseconds(info.step_time_ns),
+            "step_time_source": info.step_time_source,
+            "warnings": info.warnings,
+        }
+
+    headline, straggler = comparison.headline, comparison.ranks and comparison.ranks.straggler
+    return {
+        "schema": SCHEMA,
+        "before": side(comparison.before),
+        "after": side(comparison.after),
+        "measure": headline.measure,
+        "before_us": to_microseconds(headline.before_ns),
+        "after_us": to_microseconds(headline.after_ns),
+        "change_percent": _percent(headline.change),
+        "interval_percent": headline.interval and list(map(_percent, headline.interval)),
+        "significant": headline.is_significant,
+        "caveat": headline.caveat or None,
+        "gate": gate and {"limit_percent": gate.limit_percent, "passed": gate.passed},
+        "scope": "step" if comparison.is_per_step else "recording",
+        "straggler": straggler.rank if straggler else None,
+    }

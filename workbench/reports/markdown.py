@@ -1,0 +1,78 @@
+"""A document as Markdown that suits a pull request: short tables, and the background folded away."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from workbench.reports.charts import BarChart
+from workbench.reports.document import Block, Card, Charts, Document, Facts, Room, Table, Text, visible
+from workbench.reports.text import elide
+
+_MOST_ROWS = 15
+_LONGEST_CELL = 70
+_FOLDED = ("environment", "before", "after", "method")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|#$")
+# A forge makes links, mentions and emoji of these even when they are escaped, but not inside code.
+_LINKABLE = re.compile(r"(\S*(?:@|://|www\.|#\d|:\w+:)\S*)", re.IGNORECASE)
+
+
+def write_markdown(document: Document, path: Path) -> None:
+    path.write_text(render_markdown(document), encoding="utf-8", newline="\n")
+
+
+def render_markdown(document: Document) -> str:
+    figures = [f"- {_text(each.label)}: **{_text(each.value)}** ({_text(each.note)})" for each in document.figures]
+    parts = [f"## {_text(document.title)}", _text(document.subtitle), "\n".join(figures)]
+    for section in document.sections:
+        has_table = any(isinstance(block, Table) for block in section.blocks)
+        blocks = [block for block in section.blocks if not (has_table and isinstance(block, Charts))]
+        body = [text for block in blocks for text in _block(block)]
+        if section.key in _FOLDED:
+            parts += [f"<details><summary>{section.title}</summary>", *body, "</details>"]
+        else:
+            parts += [section.title and f"### {_text(section.title)}", *body]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _block(block: Block) -> Iterator[str]:
+    match block:
+        case Text(text, _, lead, is_code=True):
+            fence = _fence(text, 3)
+            yield f"**{_text(lead)}**\n\n{fence}\n{visible(text).rstrip()}\n{fence}"
+        case Text(text, _, lead):
+            yield f"**{_text(lead)}** " * bool(lead) + _text(text)
+        case Card(title, aside, _, lines):
+            items = [f"- {f'{label}: ' * bool(label)}{_text(text)}" for label, text, _ in lines]
+            yield "\n".join([f"**{_text(title)}** ({_text(aside)})", "", *items])
+        case Facts(pairs):
+            yield "\n".join(f"- **{_text(name)}**: {_text(value)}" for name, value in pairs)
+        case Charts(charts):
+            for chart in charts:
+                if isinstance(chart.plot, BarChart):
+                    rows = [[_text(bar.label), _text(bar.value)] for bar in chart.plot.bars]
+                    yield _grid([_text(chart.title), ""], [":--", "--:"], rows)
+                    yield "" if chart.plot.limit is not None else _text(chart.note)
+        case Table():
+            columns, count = block.shown(Room.PAGE), min(block.row_count, _MOST_ROWS)
+            rows = [[_text(elide(c.text(row), _LONGEST_CELL), True) for c in columns] for row in range(count)]
+            yield _grid([c.title for c in columns], ["--:" if c.unit else ":--" for c in columns], rows)
+            yield f"And {block.row_count - count:,} more." * (block.row_count > count)
+            yield _text(block.note)
+
+
+def _grid(header: list[str], rules: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rules, *rows))
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _text(text: str, in_table: bool = False) -> str:
+    def code(word: str) -> str:
+        fence = _fence(word, 1)
+        word = re.sub(r"\\*\|", r"\|", word) if in_table else word
+        return f"{fence} {word} {fence}" if "`" in word else f"`{word}`"
+
+    parts = _LINKABLE.split(" ".join(visible(text).split()))
+    return "".join(code(part) if place % 2 else _MARKUP.sub(r"\\\g<0>", part) for place, part in enumerate(parts))
