@@ -76,6 +76,13 @@ def tuning_picture():
     window.close()
 
 
+def findings_pictures():
+    window = opened(FIXTURES / "sessions" / "gpu_troubles.kwb")
+    shoot(window, "findings", "findings")
+    shoot(window, "kernel", "kernel", "dark")
+    window.close()
+
+
 def main():
     (DOCS / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as settings:
@@ -89,6 +96,7 @@ def main():
         window = opened(FIXTURES / "recordings" / "gpt2_train.snapshot.pickle.gz")
         shoot(window, "memory", "memory")
         window.close()
+        findings_pictures()
         tuning_picture()
 
 

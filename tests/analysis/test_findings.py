@@ -2,10 +2,10 @@
 
 import functools
 import subprocess
-import sys
 
 import pytest
 
+from tests.capturing import PYTHON, capture
 from tests.support import ROOT, make_blocks, make_run, make_timeline
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import Kind, find, tuning_reach
@@ -13,9 +13,9 @@ from workbench.importers.files import read_runs
 from workbench.model.job import Job
 from workbench.model.kernel import Category, Kernel, Resources
 from workbench.model.memory import MemoryHistory, OutOfMemory
-from workbench.model.run import Command, Device, Roof, Run, RunInfo
+from workbench.model.run import Device, Roof, Run, RunInfo
 from workbench.model.timeline import EventKind, Step
-from workbench.services.profile import ProfileOptions, profile
+from workbench.model.tuning import Outcome, Verdict
 from workbench.store.session import Session
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -64,6 +64,25 @@ def test_a_step_in_a_cuda_graph_is_not_told_to_use_one():
     assert kinds(read(FIXTURES / "recordings" / "launch_bound_cuda_graphs.trace.json.gz")) == []
 
 
+def test_the_troubles_of_a_real_gpu_script():
+    script = FIXTURES / "scripts" / "gpu_troubles.py"
+    found = findings(read(FIXTURES / "sessions" / "gpu_troubles.kwb"))
+    assert {
+        (each.kind, each.place.frame and each.place.frame.line) for each in found if each.kind != Kind.HOST_SYNC
+    } == {
+        (Kind.SLOW_MATMUL, line_with(script, "unaligned = ")),
+        (Kind.SLOW_MATMUL, line_with(script, "in_float32 = ")),
+        (Kind.BELOW_ROOF, line_with(script, "narrow_double[")),
+        (Kind.REGISTER_SPILLS, line_with(script, "spilling_rows[")),
+        (Kind.MEMORY_GROWTH, line_with(script, "history.append")),
+        (Kind.FRAGMENTATION, None),
+    }
+    [sync] = [each for each in found if each.kind == Kind.HOST_SYNC]
+    assert sync.saving_ns == pytest.approx(MS, rel=0.25)  # the script's host works for 1 ms after each .item()
+    savings = [each.saving_ns or 0 for each in found]
+    assert savings == sorted(savings, reverse=True)
+
+
 def test_the_share_that_tuning_cannot_touch():
     breakdown = Breakdown(read(FIXTURES / "recordings" / "gpt2_train.trace.json.gz"))
     assert breakdown.untouchable_share == pytest.approx(1 - 0.27, abs=0.02)
@@ -104,9 +123,7 @@ def test_other_peoples_recordings(samples, name, expected):
 @pytest.mark.parametrize("arguments", [(), ("healthy",)])
 def test_graph_breaks_recompiles_and_leaks_of_a_real_script(tmp_path, arguments):
     script = FIXTURES / "scripts" / "cpu_troubles.py"
-    command = Command((str(script), *arguments), str(tmp_path), sys.executable)
-    [run_id] = profile(command, tmp_path / "s.kwb", ProfileOptions(), Job())
-    run = Session.open(tmp_path / "s.kwb").load_run(run_id)
+    run = capture(tmp_path, script, *arguments).run
     if arguments:
         assert kinds(run) == []
         return
@@ -129,7 +146,7 @@ for file, names in (("bad.json", "abcd"), ("good.json", "eeee")):
             profiler.step()
     profiler.export_chrome_trace(file)
 """
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([PYTHON, "-c", script], cwd=tmp_path, check=True, capture_output=True)
     assert (kinds(read(tmp_path / "bad.json")), kinds(read(tmp_path / "good.json"))) == ([Kind.RECOMPILE], [])
 
 
@@ -177,6 +194,12 @@ def test_the_saving_from_graphs_comes_from_the_unprofiled_step(slowdown):
     assert only(run, Kind.LAUNCH_BOUND).saving_ns == pytest.approx(700 * US, rel=0.01)
 
 
+def test_a_stall_that_is_longer_than_the_real_step_is_the_profilers():
+    run = loop(kernel(2 * US), launches=100, launch_ns=10 * US, pause_ns=3 * MS)
+    run.info.step_time_ns = MS
+    assert only(run, Kind.LAUNCH_BOUND).saving_ns == pytest.approx(700 * US, rel=0.01)
+
+
 def test_gaps_that_only_the_profiler_makes_are_not_reported():
     assert kinds(loop(kernel(12 * US), launches=100, launch_ns=10 * US, slowdown=4)) == []
 
@@ -209,6 +232,14 @@ def test_a_kernel_far_below_the_roof():
     assert kinds(loop(product)) == []
     on_cpu = loop(kernel(MS, bytes=2 * MIB), device=Device("Xeon", "cpu"), roof=Roof(100.0, {}, "measured"))
     assert only(on_cpu, Kind.BELOW_ROOF).saving_ns is None
+
+
+def test_what_tuning_measured_replaces_the_estimate():
+    breakdown = Breakdown(loop(kernel(MS, bytes=3350 * 100 * US)))
+    [faster] = find(breakdown, outcomes=[Outcome(0, Verdict.FASTER, {}, 1000.0, 750.0)])
+    [stuck] = find(breakdown, outcomes=[Outcome(0, Verdict.NO_GAIN)])
+    assert (faster.saving_ns, stuck.saving_ns) == (MS / 4, None)
+    assert "workbench tune" not in faster.action + stuck.action
 
 
 def test_a_kernels_gain_is_hidden_while_the_device_waits_for_the_host():

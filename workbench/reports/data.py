@@ -123,7 +123,7 @@ def build_report(results: RunResults) -> RunReport:
         id=run.id,
         info=run.info,
         roof=roof_of(run.info),
-        findings=find(breakdown, overviews),
+        findings=find(breakdown, overviews, results.outcomes),
         parts=breakdown.parts,
         step_note=step_note(breakdown),
         tuning_reach=tuning_reach(breakdown),

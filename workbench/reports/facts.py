@@ -26,7 +26,9 @@ def recorded_steps(info: RunInfo) -> str:
 
 
 def saving(finding: Finding) -> str:
-    return "saving not known" if finding.saving_ns is None else f"saves about {format_time(finding.saving_ns)} a step"
+    if finding.saving_ns is None:
+        return "saves memory" if finding.place.view == "memory" else "saving not known"
+    return f"could save {format_time(finding.saving_ns)} a step"
 
 
 def roof_share(rates: Efficiency) -> str:

@@ -1,11 +1,13 @@
 """What to do first, and what it would win. A module for each family of troubles; see docs/numbers.md."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import communication, compiler, host, kernels, matmul, memory
 from workbench.analysis.findings.finding import Finding, Kind, Place
 from workbench.analysis.memory_overview import MemoryOverview
+from workbench.model.tuning import Outcome
 from workbench.model.units import format_share, format_time
 
 __all__ = ["Finding", "Kind", "Place", "find", "step_note", "tuning_reach"]
@@ -13,13 +15,15 @@ __all__ = ["Finding", "Kind", "Place", "find", "step_note", "tuning_reach"]
 _HIDDEN_BY_HOST = "The device waits for the host, so this shortens the step only once that is mended."
 
 
-def find(breakdown: Breakdown, overviews: list[MemoryOverview] | None = None) -> list[Finding]:
+def find(
+    breakdown: Breakdown, overviews: list[MemoryOverview] | None = None, outcomes: Sequence[Outcome] = ()
+) -> list[Finding]:
     """By saving, largest first, and then those whose saving is unknown. Savings overlap, so they do not add up."""
     run = breakdown.run
     if overviews is None:
         overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
     on_host = list(host.find(breakdown))
-    on_device = [*kernels.find(breakdown), *matmul.find(breakdown)]
+    on_device = [*kernels.find(breakdown, outcomes), *matmul.find(breakdown)]
     if any(each.kind == Kind.LAUNCH_BOUND and each.weight >= 0.5 for each in on_host):
         on_device = [replace(each, saving_ns=None, evidence=[*each.evidence, _HIDDEN_BY_HOST]) for each in on_device]
     found = [*on_host, *on_device, *communication.find(breakdown), *compiler.find(breakdown), *memory.find(overviews)]

@@ -20,6 +20,7 @@ _LEAST_LAUNCH_SHARE = 0.2
 _LEAST_SYNC_SHARE = 0.03
 _MOST_LAUNCH_NS = 40_000  # the host's time for one launch, with the Python around it
 _STALL_NS = 2_000_000  # a longer gap is other work of the host's, such as loading data
+_UNREAL = 1.5  # stalls of this many times the real idle time are the profiler's own
 _GRAPH_GAP_NS = 1000  # between two kernels, even in a CUDA graph
 _LAUNCH_LATENCY_NS = 20_000
 _GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch\w*")
@@ -66,6 +67,9 @@ def _gaps(breakdown: Breakdown, timeline: Timeline) -> _Gaps:
     starved, steps = lengths[is_late & (lengths > 0)], breakdown.steps
     # The gap between steps is seen once less than there are steps.
     stalled = np.maximum(starved - _STALL_NS, 0).sum() / max(steps - 1, 1)
+    is_unreal = starved[starved > _STALL_NS].sum() / max(steps - 1, 1) > _UNREAL * breakdown.idle_ns
+    if is_unreal and breakdown.run.info.step_time_source == "unprofiled":
+        stalled = 0
     queued = lengths[~is_late].sum() / steps
     return _Gaps(float(starved.sum() / max(steps - 1, 1)), len(starved) / steps, float(stalled), float(queued))
 

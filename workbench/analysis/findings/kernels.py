@@ -1,6 +1,7 @@
 """Single kernels that could be faster: far below the memory roof, or spilling registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from workbench.analysis.occupancy import occupancy
 from workbench.analysis.roofline import Efficiency, does_products, efficiency, is_on_cpu, recoverable_share
 from workbench.model.kernel import Backend, Kernel
 from workbench.model.run import RunInfo
+from workbench.model.tuning import Outcome, Verdict
 from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
 
 _MOST_FINDINGS = 5
@@ -24,11 +26,31 @@ _LEAST_SHARE_ON_CPU = 0.1
 _HARMLESS_SPILLS = 16  # sin and cos keep a small table in local memory, which is counted as spills
 
 
-def find(breakdown: Breakdown) -> Iterator[Finding]:
+def find(breakdown: Breakdown, outcomes: Sequence[Outcome]) -> Iterator[Finding]:
     times = breakdown.kernel_ns
     costly = [index for index in np.argsort(-times).tolist() if times[index] > _LEAST_SHARE * breakdown.whole_ns]
     for look in (_spills, _below_roof):
-        yield from islice(filter(None, (look(breakdown, index) for index in costly)), _MOST_FINDINGS)
+        for finding in islice(filter(None, (look(breakdown, index) for index in costly)), _MOST_FINDINGS):
+            yield _after_tuning(finding, outcomes, breakdown)
+
+
+def _after_tuning(finding: Finding, outcomes: Sequence[Outcome], breakdown: Breakdown) -> Finding:
+    """What tuning measured takes the place of the estimate, and of the advice to tune."""
+    outcome = next((each for each in outcomes if each.kernel == finding.place.kernel), None)
+    if outcome is None or outcome.verdict not in (Verdict.FASTER, Verdict.NO_GAIN):
+        return finding
+    if outcome.verdict == Verdict.NO_GAIN or not outcome.before_ns or not outcome.after_ns:
+        measured, saving = "Tuning found no faster config.", None
+        action = (
+            "Its code is the limit, and not its config. Edit it on its page, or rewrite the line that it comes from."
+        )
+    else:
+        measured = (
+            f"Tuning made it {outcome.before_ns / outcome.after_ns:.2f} times as fast, which is the saving given."
+        )
+        saving = float(breakdown.kernel_ns[outcome.kernel]) * (1 - outcome.after_ns / outcome.before_ns)
+        action = "Prove the gain with `workbench verify`, and apply it with `workbench export -o tuned.py`."
+    return replace(finding, evidence=[*finding.evidence, measured], action=action, saving_ns=breakdown.per_step(saving))
 
 
 def kernel_place(kernel: Kernel, index: int) -> Place:
@@ -91,7 +113,7 @@ def _below_roof(breakdown: Breakdown, index: int) -> Finding | None:
     if on_cpu:
         evidence.append("On a CPU, arithmetic is often the limit, so the saving cannot be told from the roof.")
     else:
-        evidence.append(f"The saving is for {_REACHABLE:.0%} of the roof, unless arithmetic or gathers are its limit.")
+        evidence.append(f"At best it could reach {_REACHABLE:.0%} of the roof; gathers or heavy arithmetic allow less.")
     title = f"{kernel.short_name} reaches {format_share(rates.share)} of the memory roof"
     saving, place = None if on_cpu else breakdown.per_step(gain), kernel_place(kernel, index)
     return Finding(Kind.BELOW_ROOF, title, evidence, _next_step(kernel, info), place, saving, gain / breakdown.whole_ns)

@@ -7,7 +7,7 @@ from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import Finding, find, step_note
 from workbench.model.job import Job
 from workbench.model.units import format_share, format_time
-from workbench.reports.facts import NO_FINDINGS
+from workbench.reports.facts import NO_FINDINGS, saving
 from workbench.ui.findings.bars import StepBar
 from workbench.ui.state import State
 from workbench.ui.widgets.empty import ContentOrEmpty
@@ -37,9 +37,9 @@ class Card(QFrame):
         side.setSpacing(2)
         if finding.saving_ns is not None:
             side.addWidget(Label(format_time(finding.saving_ns), "title"))
-            side.addWidget(Label(f"saves {finding.saving_ns / step_ns:.0%} of a step", "muted"))
+            side.addWidget(Label(f"could save {finding.saving_ns / step_ns:.0%} of a step", "muted"))
         else:
-            side.addWidget(Label("Memory" if finding.place.view == "memory" else "Saving not known", "muted"))
+            side.addWidget(Label(saving(finding).capitalize(), "muted"))
         side.addSpacing(6)
         side.addWidget(self.link)
         side.addStretch(1)
@@ -57,7 +57,7 @@ class Card(QFrame):
         grid.addLayout(words, 0, 0)
         grid.addLayout(side, 0, 1)
         grid.setColumnStretch(0, 1)
-        grid.setColumnMinimumWidth(1, self.fontMetrics().horizontalAdvance("saves 100% of a step") + 8)
+        grid.setColumnMinimumWidth(1, self.fontMetrics().horizontalAdvance("could save 100% of a step") + 8)
 
 
 class FindingsPage(View):
@@ -87,9 +87,17 @@ class FindingsPage(View):
         self.body = ContentOrEmpty(self.area)
         stack_vertically(self, self.body)
         self.setFocusProxy(self.area)
+        self._was_busy = False
+        state.jobs.changed.connect(self._refresh_after_job)
+
+    def _refresh_after_job(self) -> None:
+        """Tuning changes what there is to say about a kernel."""
+        was_busy, self._was_busy = self._was_busy, bool(self.state.jobs.titled)
+        if was_busy and not self._was_busy and any(card.finding.place.kernel is not None for card in self.cards):
+            self.invalidate()
 
     def refresh(self) -> None:
-        run = self.state.run
+        run, session = self.state.run, self.state.session
         self.state.jobs.drop(_JOB)
         for card in self.cards:
             card.hide()
@@ -100,7 +108,7 @@ class FindingsPage(View):
 
         def work(job: Job) -> tuple[Breakdown, list[Finding]]:
             breakdown = Breakdown(run)
-            return breakdown, find(breakdown)
+            return breakdown, find(breakdown, outcomes=session.outcomes(run.id) if session and run.id else [])
 
         self.body.show_empty("", "Looking for troubles…")
         self.state.jobs.start(work, self._show, key=_JOB)

@@ -13,11 +13,13 @@ from workbench.model.run import Run, RunInfo
 from workbench.model.tuning import TrialStatus
 from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_share, format_time
 from workbench.reports.measured import estimated_bytes, failure, interval, newest_benchmarks
+from workbench.reports.text import elide
 from workbench.ui.kernel.stored import Stored
 from workbench.ui.theme import theme
 from workbench.ui.widgets.facts import Fact, Facts, Link
 
 MOST_LINES = 6
+LONGEST_TITLE = 64
 MOST_ARGUMENTS = 60
 LONGEST_VALUE = 200
 
@@ -25,9 +27,17 @@ LONGEST_VALUE = 200
 def describe(run: Run, index: int, stored: Stored, breakdown: Breakdown | None) -> Facts:
     kernel, facts = run.kernels[index], Facts(name_share=32)
     direction = None if kernel.backward is None else "backward" if kernel.backward else "forward"
-    facts.title(kernel.short_name, " · ".join(filter(None, (kernel.category.replace("_", " "), direction))))
+    facts.title(
+        elide(kernel.short_name, LONGEST_TITLE),
+        " · ".join(filter(None, (kernel.category.replace("_", " "), direction))),
+    )
     if kernel.refusal:
         facts.paragraph(f"It cannot be run on its own: {kernel.refusal}.", theme.colors.warning)
+    frames = list(dict.fromkeys(frame for site in kernel.sites if (frame := site.user_frame)))
+    for frame in frames[:MOST_LINES]:
+        facts.code(frame.label + f", in {frame.function}" * bool(frame.function), frame.text.strip())
+    if len(frames) > MOST_LINES:
+        facts.paragraph(f"and {len(frames) - MOST_LINES} more", theme.colors.muted)
     facts.section("", _origin(kernel))
     facts.section("In the recording", _speed(kernel, run.info, breakdown.recoverable_ns(index) if breakdown else None))
     if caveat := efficiency(kernel, run.info).caveat:
@@ -48,11 +58,6 @@ def describe(run: Run, index: int, stored: Stored, breakdown: Breakdown | None) 
 
 
 def _origin(kernel: Kernel) -> Iterator[Fact]:
-    frames = list(dict.fromkeys(frame for site in kernel.sites if (frame := site.user_frame)))
-    for place, frame in enumerate(frames[:MOST_LINES]):
-        yield "" if place else "Your code", f"{frame.label}\n{frame.text.strip() or frame.function}".strip()
-    if len(frames) > MOST_LINES:
-        yield "", f"and {len(frames) - MOST_LINES} more lines"
     modules = list(dict.fromkeys(site.module for site in kernel.sites if site.module))
     more = [f"and {len(modules) - MOST_LINES} more"] * (len(modules) > MOST_LINES)
     yield "Module", "\n".join(modules[:MOST_LINES] + more) or None

@@ -52,7 +52,7 @@ class Proof(Bar):
     def _show(self, results: list[Verification]) -> None:
         if results:
             verdict, *rest = verification_lines(results[-1])
-            self.result.setText(f"Verified. {verdict}\n{' '.join(rest)}")
+            self.result.setText(f"On the real script. {verdict}\n{' '.join(rest)}")
             self.show()
 
     def _ask(self) -> None:
@@ -61,8 +61,12 @@ class Proof(Bar):
 
             return verify(path, run_id, VerifyOptions(trust=trust), job)
 
+        def done(result: Verification) -> None:
+            self.state.jobs.noticed.emit("")  # takes down the notice that the script is running
+            self._show([result])
+
         def start() -> None:
-            start_trusted(self._page, self.state, "Verifying", work, lambda result: self._show([result]))
+            start_trusted(self._page, self.state, "Verifying", work, done)
 
         confirm(self._page, SIDE_EFFECTS, "Rerun the Script", start)
 

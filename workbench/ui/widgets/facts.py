@@ -40,6 +40,12 @@ class Facts:
     def paragraph(self, text: str, color: str = "") -> None:
         self.parts.append(f"<p style='margin:3px 0'>{_text(text, color)}</p>")
 
+    def code(self, caption: str, text: str) -> None:
+        self.parts.append(f"<p style='margin:5px 0 0 0'>{_text(caption, theme.colors.muted)}</p>")
+        if text:
+            style = f"margin:1px 0; font-family:monospace; background:{theme.colors.alternate}"
+            self.parts.append(f"<p style='{style}'>{_text(text)}</p>")
+
     def section(self, heading: str, facts: Iterable[Fact]) -> None:
         """Nothing is added if every fact is unknown."""
         rows = [self._row(name, value) for name, value in facts if value is not None]
