@@ -1,12 +1,16 @@
 """Inductor's Triton kernels through the interpreter, its C++ and Halide kernels, and their byte counts."""
 
+import os
+import subprocess
+
 import pytest
 
-from tests.capturing import SCRIPTS, capture, require, write_script
+from tests.capturing import PYTHON, SCRIPTS, capture, require, write_script
 from workbench.model.job import Job
 from workbench.model.kernel import Backend, Category
 from workbench.model.tuning import Outcome, TrialStatus, Verdict
 from workbench.services.bench import BenchOptions, bench
+from workbench.services.export import export
 from workbench.services.tune import TuneOptions, tune
 from workbench.services.verify import VerifyOptions, verify
 from workbench.store.session import Session
@@ -74,6 +78,14 @@ def test_tuned_py_pins_a_config_that_inductor_would_not_choose(interpreted, tmp_
     Session.open(path).set_outcome(1, Outcome(run.kernels.index(kernel), Verdict.FASTER, config, 2.0, 1.0))
     result = verify(path, None, VerifyOptions(pairs=2), Job())
     assert (result.applied, result.missed, result.outputs) == ([kernel.name], [], "identical")
+
+    # And with nothing of the workbench in the process, from a cold cache and then a warm one.
+    export(Session.open(path), None, tmp_path / "tuned.py")
+    program = f"import runpy, tuned; runpy.run_path({str(SCRIPT)!r}); print(len(tuned.applied))"
+    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"), "TRITON_INTERPRET": "1"}
+    for _ in range(2):
+        done = subprocess.run([PYTHON, "-c", program, "triton"], cwd=tmp_path, env=environment, capture_output=True)
+        assert done.stdout.strip() == b"1", done.stderr
 
 
 def test_halide_kernels_replay_through_their_definition(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
@@ -58,9 +59,11 @@ def _run(wire: Wire, request: Message, spool: Path, cache: Path) -> None:
     for relay in relays:
         relay.start()
     read_so_far: dict[Path, int] = {}
+    deadline = time.monotonic() + (request["settings"].get("limit_s") or math.inf)
     try:
-        while process.poll() is None and not app_left.wait(_POLL_S):
+        while process.poll() is None and not app_left.wait(_POLL_S) and time.monotonic() < deadline:
             _send_notices(wire, spool, read_so_far)
+        timed_out = process.poll() is None
     finally:
         _end_all(process, spool)
     if app_left.is_set():
@@ -69,7 +72,7 @@ def _run(wire: Wire, request: Message, spool: Path, cache: Path) -> None:
         relay.join(_GRACE_S)
     _send_notices(wire, spool, read_so_far)
     _send_files(wire, spool)
-    wire.send({"type": "finished", "status": process.returncode})
+    wire.send({"type": "finished", "status": process.returncode, "timed_out": timed_out})
 
 
 def _start(request: Message, spool: Path, cache: Path) -> subprocess.Popen[bytes]:

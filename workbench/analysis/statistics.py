@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 _OUTLIER_FACTOR = 3
 _MOST_OUTLIERS = 0.05
+_BATCHES = 5
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)  # by degrees of freedom
 
 
@@ -50,6 +51,14 @@ def speedup_between_runs(before: Sequence[float], after: Sequence[float]) -> Est
     margin = _t_quantile(freedom) * math.sqrt(pooled * (1 / len(before) + 1 / len(after)))
     gain = fmean(groups[0]) - fmean(groups[1])
     return Estimate(math.exp(gain), math.exp(gain - margin), math.exp(gain + margin))
+
+
+def mean_interval(samples: Sequence[float], mean: float) -> Estimate:
+    """95%, from the spread of five consecutive batches, since neighbouring steps are alike."""
+    count = min(_BATCHES, len(samples))
+    batches = [fmean(samples[len(samples) * at // count : len(samples) * (at + 1) // count]) for at in range(count)]
+    margin = _t_quantile(count - 1) * stdev(batches) / math.sqrt(count) if count > 1 else mean
+    return Estimate(mean, max(0, mean - margin), mean + margin)
 
 
 def _t_quantile(freedom: int) -> float:

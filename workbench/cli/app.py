@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import bench, compare, demo, export, import_, ncu, profile, show, tune, verify, window
+from workbench.cli import bench, compare, demo, export, import_, ncu, optimize, profile, show, tune, verify, window
 from workbench.cli.verbatim import VerbatimCommand
 from workbench.model.errors import CancelledError, SetupError, WorkbenchError
 
@@ -31,6 +31,7 @@ app.command("show")(show.show)
 app.command("bench")(bench.bench)
 app.command("ncu")(ncu.ncu)
 app.command("tune")(tune.tune)
+app.command("optimize")(optimize.optimize)
 app.command("verify")(verify.verify)
 app.command("compare")(compare.compare)
 app.command("export")(export.export)

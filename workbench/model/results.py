@@ -7,6 +7,7 @@ import msgspec
 from workbench.model.kernel import Config, Resources
 from workbench.model.tuning import TrialStatus
 
+Settings = dict[str, bool | int | float | str]  # by full name, such as "torch._inductor.config.freezing"
 CacheMode = Literal["cold", "warm", "graph"]
 
 
@@ -91,3 +92,33 @@ class Verification(msgspec.Struct, omit_defaults=True):
     missed: list[str]
     outputs: Literal["identical", "within_noise", "different", "not_comparable"]
     outputs_detail: str
+
+
+class OptionTrial(msgspec.Struct, omit_defaults=True):
+    """One rerun of the script under candidate settings."""
+
+    name: str
+    status: Literal["baseline", "faster", "no_gain", "slower", "wrong", "failed", "out_of_memory", "skipped"]
+    settings: Settings = {}
+    lossy: bool = False
+    step_ns: float | None = None
+    interval_ns: tuple[float, float] | None = None  # 95%, within that one process
+    speedup: float | None = None
+    compile_s: float | None = None
+    peak_bytes: int | None = None  # reserved on the GPU; on a CPU, the process's resident memory
+    outputs: str | None = None  # as in Verification
+    message: str = ""
+
+
+class Optimization(msgspec.Struct, omit_defaults=True):
+    KIND: ClassVar[str] = "optimization"
+
+    trials: list[OptionTrial] = []
+    settings: Settings = {}  # the best found
+    run: int | None = None  # the run that was profiled and tuned under them
+    verification: Verification | None = None  # None if nothing won
+
+    @property
+    def is_proved(self) -> bool:
+        found = self.verification
+        return found is not None and found.verdict == "faster" and found.outputs != "different"

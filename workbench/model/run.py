@@ -8,7 +8,7 @@ import msgspec
 from workbench.model.compiler import CompilerReport
 from workbench.model.kernel import Kernel
 from workbench.model.memory import MemoryHistory, MemorySummary
-from workbench.model.results import Counters
+from workbench.model.results import Counters, Settings
 from workbench.model.timeline import Step, Timeline
 
 
@@ -55,6 +55,8 @@ class RunInfo(msgspec.Struct, omit_defaults=True):
     roof: Roof | None = None
     versions: dict[str, str] = {}  # "python", "torch", "triton", "cuda", ...
     settings: dict[str, str] = {}  # torch settings that bear on speed, such as "allow_tf32"
+    applied: Settings = {}  # what `optimize` changed for this run
+    is_lossy: bool = False  # some of those trade precision
     steps: list[Step] = []  # those on the timeline
     step_marker: str | None = None  # how they were found, in words
     step_time_ns: float | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.model.errors import InputError
 from workbench.model.kernel import Backend, Case, Config, Kernel
+from workbench.model.results import Settings
 from workbench.model.run import RunInfo
 from workbench.model.tuning import Outcome, Verdict
 from workbench.reports.python_files import comment, render_python
@@ -35,13 +36,18 @@ def find_winners(kernels: Sequence[Kernel], outcomes: Sequence[Outcome]) -> list
 
 
 def render_tuned(info: RunInfo, kernels: Sequence[Kernel], outcomes: Sequence[Outcome]) -> str:
-    if not outcomes or info.device is None:
+    if not (outcomes or info.applied):
         raise InputError("The run has not been tuned, so there is nothing to apply. Run `workbench tune` first.")
-    winners = find_winners(kernels, outcomes)
+    return render_settings(info, info.applied, find_winners(kernels, outcomes))
+
+
+def render_settings(info: RunInfo, settings: Settings, winners: Sequence[Winner] = ()) -> str:
     by_backend = {backend: [winner for winner in winners if winner.backend == backend] for backend in Backend}
     return render_python(
         "tuned.py.j2",
         device=info.device,
+        settings=settings,
+        is_lossy=info.is_lossy,
         versions=info.versions,
         allow_tf32=info.settings.get("allow_tf32") == "True",
         incidental=INCIDENTAL,

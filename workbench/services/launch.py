@@ -27,6 +27,7 @@ _CLOSING_GRACE_S = 8.0
 class Launched:
     folder: Path  # with a subfolder for each process
     status: int = 0
+    timed_out: bool = False
     error_output: str = ""  # its end
     warnings: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by subfolder
 
@@ -106,7 +107,7 @@ def _follow(channel: Channel, launched: Launched, command: Command, job: Job) ->
                 raise InputError(f"Cannot run {message['message']}.")
             case "finished":
                 job.raise_if_cancelled()
-                launched.status = message["status"]
+                launched.status, launched.timed_out = message["status"], message["timed_out"]
                 return
     job.raise_if_cancelled()
     raise SetupError(f"The interpreter {command.python} {channel.describe_death()}\nChoose another with --python.")

@@ -1,13 +1,14 @@
 """Profiles an unmodified script, and adds what was recorded to a session."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.importers.capture import read_capture, read_description
 from workbench.importers.capture_description import Description
 from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job
+from workbench.model.results import Settings
 from workbench.model.run import Command
 from workbench.services.launch import Launched, default_python, launch
 from workbench.services.roof import find_roof
@@ -27,6 +28,9 @@ class ProfileOptions:
     costly_tables: bool = False
     cold_cache: bool = False
     stdin: int | None = None  # a file descriptor for the script to read
+    tuned: str | None = None  # the text of a tuned.py to import first
+    applied: Settings = field(default_factory=dict)  # what that sets
+    is_lossy: bool = False
 
 
 class ProfiledScriptError(ScriptError):
@@ -72,6 +76,8 @@ def _store(
     run, tensors = read_capture(folder, description, job)
     info = run.info
     info.name, info.command = _name(command, description), command
+    info.applied, info.is_lossy = options.applied, options.is_lossy
+    info.name += " (optimized)" * bool(options.applied)
     info.warnings += launched.warnings[folder.name]
     if options.step_name is not None:
         info.settings["step_name"] = options.step_name

@@ -22,6 +22,7 @@ def sign(info: RunInfo, kernels: Sequence[Kernel]) -> str:
     graphs = [graph.code for graph in info.compiler.graphs] if info.compiler else []
     executable = (
         info.command,
+        info.applied,
         graphs,
         [(kernel.name, kernel.code, kernel.config, kernel.replay) for kernel in kernels],
     )

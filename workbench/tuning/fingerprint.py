@@ -3,8 +3,13 @@
 import hashlib
 import re
 
+# Besides the name and the device's index, Inductor writes its cache and autotuning options into each kernel's source.
 # The exported tuned.py carries this pattern too.
-INCIDENTAL = r"triton_(?:poi|red|per|spl|tem|for|unk)_\w*|(?<=', index=)\d+"
+INCIDENTAL = (
+    r"triton_(?:poi|red|per|spl|tem|for|unk)_\w*|(?<=', index=)\d+"
+    r"|, '(?:autotune_(?:local_cache|remote_cache|pointwise)|force_disable_caches"
+    r"|max_autotune\w*|coordinate_descent_\w+|store_cubin)': \w+"
+)
 
 
 def fingerprint(code: str) -> str:

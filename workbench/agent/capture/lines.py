@@ -20,7 +20,8 @@ from . import marks
 from .patching import hide_from_dynamo
 
 # Past this many traced events, the script is doing Python work, not running a model: stop slowing it down.
-_EVENT_BUDGET = 400_000
+_EVENT_BUDGET = 3_000_000
+_LINE_COST = 15  # against a call that is not traced further
 _GENERATED = re.compile(r"c[a-z2-7]{51}\.py$")
 
 
@@ -107,7 +108,7 @@ class LineMarker:
         return self._on_line if self._is_users(frame.f_code.co_filename) else None
 
     def _on_line(self, frame: FrameType, event: str, value: Any) -> Any:
-        self._budget -= 2
+        self._budget -= _LINE_COST
         if self._budget < 0:
             self._give_up()
         elif event == "line":

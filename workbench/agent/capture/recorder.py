@@ -138,6 +138,7 @@ class Recorder:
             was_disturbed = False
         if is_warming or was_disturbed:
             trace.start_window()
+            self._set_hooks(True)  # the script's set-up may have used up the budget for tracing lines
             self._allocated = []
         else:
             trace.end_step()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
+import pkgutil
 import random
+import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from ..device import describe_device, describe_versions
 from .calls import CallLog, CallSite
 from .clock import StepClock
+from .codegen_facts import watch_codegen
 from .compiler_log import CompileWatch
 from .ending import Ending
 from .handwritten_calls import HandwrittenCalls
@@ -22,10 +25,12 @@ from .inductor_calls import InductorCalls
 from .lines import LineMarker
 from .patching import when_imported, wrap
 from .spool import Spool
+from .start import TUNED_MODULE
 from .steps import Marker, StepFinder
 
 _SEED = 0
 _WARM_STEPS = 3
+_SAMPLED_STEPS = 4  # enough to reach the replay of a CUDA graph
 _VALUES_PER_TENSOR = 256
 _MOST_TENSORS = 400
 
@@ -53,7 +58,7 @@ class Rerun:
         self._ending = Ending(spool, lambda _: self._finish())
         self._compiling = CompileWatch(Path(settings["cache"]), spool, lambda _: self._disturb())
         self._log = _ConfigLog(spool, self._disturb)
-        self._log.on_outputs = lambda outputs: self._sample("outputs", outputs)
+        self._log.on_outputs = self._kernel_wrote
         self._inductor = InductorCalls(self._log, LineMarker(), spool, self._compiling.is_compiling)
         self._results: dict[str, list[list[float]]] = {"losses": [], "outputs": [], "gradients": []}
         self._is_sampling = True
@@ -62,7 +67,9 @@ class Rerun:
         self._is_done = False
         self._calm_steps = 0
         self._clock: StepClock | None = None
-        self._tuned: Any = None
+        self._steps_seen = 0
+        self._has_optimizer = False
+        self._is_in_compiled_region = False
 
     def attach(self) -> None:
         spool = self._spool
@@ -81,21 +88,21 @@ class Rerun:
         with guard:
             wrap(torch.autograd, "backward", self._backward)
         when_imported("torch._inductor.output_code", lambda m: wrap(m.CompiledFxGraph, "__call__", self._graph), guard)
-        if self._settings["tuned"] is not None:
-            self._import_tuned()
+        watch_codegen(spool)  # so that it shares the profile's cache
 
     def on_work(self) -> None:
         pass
 
     def on_compiled_region(self, is_inside: bool) -> None:
-        pass
+        self._is_in_compiled_region = is_inside
 
     def on_step(self, marker: Marker) -> None:
         was_disturbed, self._is_disturbed = self._is_disturbed, False
         if marker.label != self._settings["step_marker"]:  # not the loop that was profiled
             return
-        self._is_sampling = False
-        self._steps.module_observer = None
+        self._steps_seen += 1
+        if self._steps_seen >= _SAMPLED_STEPS:
+            self._is_sampling, self._steps.module_observer = False, None
         if self._clock is not None:
             self._clock.tick(step_was_disturbed=was_disturbed)
             if self._clock.has_enough:
@@ -103,19 +110,12 @@ class Rerun:
         elif not self._is_done:
             self._ending.announce_steps()
             self._calm_steps = 0 if was_disturbed else self._calm_steps + 1
-            if self._calm_steps >= _WARM_STEPS:
+            if self._calm_steps >= _WARM_STEPS and not self._is_sampling:
                 self._log.is_active = False
                 self._inductor.set_reporting(False)
                 self._clock = StepClock()
         if self._is_done:
             self._ending.stop_script()
-
-    def _import_tuned(self) -> None:
-        self._spool.write("tuned.py", self._settings["tuned"].encode())
-        spec = importlib.util.spec_from_file_location("workbench_tuned", self._spool.path("tuned.py"))
-        assert spec is not None and spec.loader is not None
-        self._tuned = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(self._tuned)
 
     def _disturb(self) -> None:
         self._is_disturbed = True
@@ -138,6 +138,10 @@ class Rerun:
             self._sample("outputs", result)
         return result
 
+    def _kernel_wrote(self, outputs: list[Any]) -> None:
+        if not self._is_in_module and not self._is_in_compiled_region:
+            self._sample("outputs", outputs)
+
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         self._sample("losses", tensors)
         return original(tensors, *args, **kwargs)
@@ -145,10 +149,11 @@ class Rerun:
     def _after_optimizer(self, optimizer: Any) -> None:
         if self._is_sampling:
             self._sample("gradients", [weight.grad for group in optimizer.param_groups for weight in group["params"]])
+        self._has_optimizer = True
 
     def _sample(self, kind: str, values: Any) -> None:
-        """Only from the first step: after that, rounding differences grow with every update."""
-        if not self._is_sampling or self._compiling.is_compiling():
+        """Once weights are updated, rounding differences grow, and only the loss is still worth comparing."""
+        if not self._is_sampling or self._compiling.is_compiling() or (self._has_optimizer and kind != "losses"):
             return
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return
@@ -170,8 +175,26 @@ class Rerun:
                     "samples_ns": clock.samples_ns(),
                     "results": self._results,
                     "kernels": [{key: kernel.get(key) for key in ("name", "config")} for kernel in self._log.kernels],
-                    "applied": sorted(getattr(self._tuned, "applied", ())),
+                    "applied": sorted(getattr(sys.modules.get(TUNED_MODULE), "applied", ())),
                     "device": describe_device("cuda" if torch.cuda.is_initialized() else "cpu")["name"],
                     "torch": describe_versions()["torch"],
+                    "compile_s": self._compiling.seconds,
+                    "peak_bytes": _peak_bytes(),
+                    "current": _current_values(self._settings["ask_about"]),
                 },
             )
+
+
+def _peak_bytes() -> int:
+    if torch.cuda.is_initialized():
+        return int(torch.cuda.max_memory_reserved())  # a CUDA graph's pool is reserved, not allocated
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _current_values(names: list[str]) -> dict[str, Any]:
+    values = {}
+    for name in names:
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            value = pkgutil.resolve_name(name.replace("torch.set_", "torch.get_"))
+            values[name] = value() if name.startswith("torch.set_") else value
+    return values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from types import ModuleType
 
 from .patching import when_imported
 from .spool import Spool
+
+TUNED_MODULE = "workbench_tuned"
 
 
 def start(settings_path: str) -> None:
@@ -26,5 +29,15 @@ def start(settings_path: str) -> None:
             from .rerun import Rerun
 
             Rerun(settings, spool).attach()
+        if settings["tuned"] is not None:  # after the hooks, so that they see what it makes of each launch
+            _import_tuned(settings["tuned"], spool)
 
     when_imported("torch", attach, spool.feature("Capture"))
+
+
+def _import_tuned(source: str, spool: Spool) -> None:
+    spool.write("tuned.py", source.encode())
+    spec = importlib.util.spec_from_file_location(TUNED_MODULE, spool.path("tuned.py"))
+    assert spec is not None and spec.loader is not None
+    sys.modules[TUNED_MODULE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[TUNED_MODULE])

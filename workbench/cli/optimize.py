@@ -1,0 +1,85 @@
+"""`workbench optimize SESSION`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workbench.cli.options import AsJson, Python, SessionTarget, Trust, absolute_python
+from workbench.cli.verify import print_verification, verification_json
+
+if TYPE_CHECKING:
+    from workbench.model.results import Optimization
+
+
+def optimize(
+    target: SessionTarget,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long all of it should take.")] = 240.0,
+    allow_lossy: Annotated[bool, typer.Option("--allow-lossy", help="Also try settings that trade precision.")] = False,
+    own: Annotated[
+        list[str] | None,
+        typer.Option("--try", metavar="SETTING=VALUE", help="A candidate of your own. Can be repeated."),
+    ] = None,
+    candidates: Annotated[Path | None, typer.Option(metavar="FILE", help="More candidates, as TOML.")] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="Leave out candidates with this in their name.")
+    ] = None,
+    python: Python = None,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search compile options, then kernel configs, then verify the whole."""
+    from workbench.cli.console import console_job
+    from workbench.services import optimize as service
+    from workbench.services.targets import parse_target
+    from workbench.tuning.candidates import parse_candidate, read_candidates
+
+    extra = [*map(parse_candidate, own or []), *(read_candidates(candidates) if candidates else [])]
+    options = service.OptimizeOptions(budget, allow_lossy, extra, skip or [], trust, absolute_python(python))
+    path, run_id = parse_target(target)
+    with console_job() as job:
+        result = service.optimize(path, run_id, options, job)
+    if as_json:
+        print(json.dumps(_as_json(result)))
+    else:
+        _print(result, path)
+
+
+def _as_json(result: "Optimization") -> dict[str, Any]:
+    from workbench.model.units import to_microseconds
+
+    plain = ("name", "status", "settings", "lossy", "speedup", "compile_s", "peak_bytes", "outputs", "message")
+    candidates = [
+        {
+            **{name: getattr(trial, name) for name in plain},
+            "step_time_us": to_microseconds(trial.step_ns),
+            "interval_us": trial.interval_ns and [to_microseconds(end) for end in trial.interval_ns],
+        }
+        for trial in result.trials
+    ]
+    verification = result.verification and verification_json(result.verification)
+    return {
+        "schema": 1,
+        "run": result.run,
+        "settings": result.settings,
+        "candidates": candidates,
+        "verification": verification,
+    }
+
+
+def _print(result: "Optimization", path: Path) -> None:
+    from workbench.cli.console import printable
+    from workbench.cli.table import print_table
+    from workbench.reports.options_table import OPTION_HEADINGS, option_cells
+
+    print_table(OPTION_HEADINGS, [option_cells(trial) for trial in result.trials], "<>>>>><<")
+    print()
+    if result.verification is None:
+        print("No significant gain: no option and no kernel config beat the script as it is.")
+        return
+    print_verification(result.verification)
+    if result.is_proved:
+        for name, value in result.settings.items():
+            print(printable(f"  {name} = {value!r}"))
+        print(printable(f"To apply it: workbench export {path}:{result.run} -o tuned.py"))
