@@ -13,8 +13,8 @@ _UNKNOWN_HEADROOM = 0.3
 _MOST_HEADROOM = 0.5
 _SHORTEST_KERNEL_NS = 1500  # what a GPU kernel that does nothing takes
 # Trials for a kernel that holds a tenth of what can be recovered, and the fewest for any.
-_TRIALS = {"cuda": (36, 3), "cpu": (5, 1)}
-_MOST_TRIALS = 48
+_TRIALS = {"cuda": (42, 3), "cpu": (5, 1)}
+_MOST_TRIALS = 64
 
 
 def recoverable_ns(kernel: Kernel, roof: Roof | None, device_type: str) -> float:
@@ -29,8 +29,8 @@ def recoverable_ns(kernel: Kernel, roof: Roof | None, device_type: str) -> float
 def allowance(share: float, space: Space, device_type: str) -> int:
     """By the square root of the share: a kernel's first trials win the most, so the long tail gets a few each."""
     typical, fewest = _TRIALS[device_type]
-    # One block and the warps make a small space, whose valley a dozen trials find.
-    most = _MOST_TRIALS if len(space.configs) > 80 else max(12, len(space.configs) // 3)
+    # One block and the warps make a small space, whose valley a few batches find.
+    most = _MOST_TRIALS if len(space.configs) > 80 else max(16, len(space.configs) // 3)
     return max(fewest, min(most, round(typical * math.sqrt(share / 0.1))))
 
 

@@ -97,6 +97,7 @@ class Pool:
                 return await self._call(worker, request, "measuring")
         finally:
             self._measuring[worker.name].release()
+            await asyncio.sleep(0)  # the device gets its next request before the caller writes this result to disk
 
     async def _supervise(self, work: Callable[["Pool"], Awaitable[T]]) -> T:
         async def start_then_work() -> T:
