@@ -16,6 +16,7 @@ from workbench.reports.document import (
     BYTES_CHANGE,
     SHARE_CHANGE,
     TIME_CHANGE,
+    Block,
     Chart,
     Charts,
     Document,
@@ -64,7 +65,8 @@ def describe_comparison(comparison: Comparison, gate: Gate | None = None) -> Doc
             for text in ("The script failed." * bool(side.info.error), *side.info.warnings)
         ),
     ]
-    ranks = [Text(_straggler(comparison.ranks)), tables.ranks(comparison.ranks)] if comparison.ranks else []
+    job = comparison.ranks
+    ranks: list[Block] = [Text(_straggler(job)), tables.ranks(job)] if job else []
     parts = sections(
         ("summary", "Summary", [_gate(gate), _verdict(comparison.headline), *notes, tables.summary(comparison)]),
         ("ranks", "Ranks", ranks),
@@ -146,7 +148,7 @@ def _matching(comparison: Comparison) -> str:
     statuses = [change.status for change in comparison.kernels]
     renamed, added, gone = map(statuses.count, ("renamed", "added", "gone"))
     matched = f"{len(statuses) - added - gone:,} matched" + f" ({renamed:,} under another name)" * bool(renamed)
-    return f"{matched}, {added:,} added and {gone:,} gone. The largest change is first." if statuses else ""
+    return f"{matched}, {added:,} added and {gone:,} gone." if statuses else ""
 
 
 def _straggler(ranks: Ranks) -> str:
@@ -154,11 +156,11 @@ def _straggler(ranks: Ranks) -> str:
         return f"No straggler can be named: {ranks.doubt}."
     straggler, most = ranks.straggler, ranks.by_waiting[-1]
     scope = "a step" if most.steps else "in all"
-    text = "No rank holds the others up: their times in collectives are within 2% of a step of each other."
+    text = "No rank holds the others up: their times in collectives are within 1% of a step of each other."
     if straggler is not None:
         text = (
-            f"Rank {straggler.rank} is the straggler. It spends the least time in collectives, so the others wait for"
-            f" it there: rank {most.rank} for {format_time(ranks.waiting_ns(most))} {scope}."
+            f"Rank {straggler.rank} is the straggler. It spends the least time in collectives, where ranks wait for"
+            f" each other: {format_time(ranks.lead_ns)} less {scope} than rank {most.rank}."
         )
     exposed = max(ranks.ranks, key=lambda rank: rank.exposed_ns or 0)
     if exposed.exposed_ns:

@@ -91,6 +91,7 @@ def kernels(comparison: Comparison) -> Table:
     rows = comparison.kernels
     before, after, own = [row.before for row in rows], [row.after for row in rows], [row.kernel for row in rows]
     sides = (("before", before), ("after", after))
+    old_ns, new_ns = ([use.time_ns if use else None for use in uses] for uses in (before, after))
     tips = [
         f"{row.kernel.name}\nBefore: {row.before.kernel.name}" if row.before and row.status == "renamed" else name
         for row, name in zip(rows, (kernel.name for kernel in own), strict=True)
@@ -102,7 +103,7 @@ def kernels(comparison: Comparison) -> Table:
             Column("status", "Status", [row.status for row in rows]),
             Column("name_before", "Name before", [use and use.kernel.name for use in before], room=Room.DATA),
             Column("category", "Category", [kernel.category for kernel in own], room=Room.DATA),
-            *_changes([use and use.time_ns for use in before], [use and use.time_ns for use in after]),
+            *_changes(old_ns, new_ns),
             *(
                 Column(f"calls_{side}", f"Calls {side}", [use and use.calls for use in uses], COUNT, Room.SCREEN)
                 for side, uses in sides
@@ -160,8 +161,8 @@ def ranks(job: Ranks) -> Table:
             Column("whole", "Step" if rows[0].steps else "Recording", [row.whole_ns for row in rows], TIME),
             Column("compute", "Computing", [row.compute_ns for row in rows], TIME),
             Column("communication", "In collectives", [row.communication_ns for row in rows], TIME),
-            Column("waiting", "Of which waiting", list(map(job.waiting_ns, rows)), TIME),
+            Column("waiting", "Waiting", list(map(job.waiting_ns, rows)), TIME),
             Column("exposed", "Not overlapped", [row.exposed_ns for row in rows], TIME),
-            Column("exposed", "Its share", shares, SHARE),
+            Column("exposed", "As a share", shares, SHARE),
         ],
     )

@@ -35,7 +35,8 @@ BYTES = Unit(units.format_bytes, "_bytes")
 BANDWIDTH = Unit(units.format_bandwidth, "_gb_per_s")
 SHARE = Unit(units.format_share, "_percent", 100)
 FACTOR = Unit("{:.2f}×".format)
-TIME_CHANGE, BYTES_CHANGE, SHARE_CHANGE = (replace(unit, format=_signed(unit.format)) for unit in (TIME, BYTES, SHARE))
+TIME_CHANGE, BYTES_CHANGE = (replace(unit, format=_signed(unit.format)) for unit in (TIME, BYTES))
+SHARE_CHANGE = replace(SHARE, format=lambda share: _signed(SHARE.format)(share) if share < 99 else "over 100×")
 
 
 class Room(IntEnum):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.model.errors import InputError
+from workbench.model.run import Run
 from workbench.reports.data import RunResults, build_report
 from workbench.reports.data_files import write_csv, write_json, write_xlsx
 from workbench.reports.document import Document
@@ -25,6 +26,7 @@ class Format:
     write: Callable[[RunResults, Path], None]
     render: Render | None = None  # for the formats that take any document, such as a comparison
     is_data: bool = False  # it holds only the tables
+    suits: Callable[[Run], bool] = lambda run: True  # the window offers it for that run
 
 
 def _write_html(results: RunResults, path: Path) -> None:
@@ -61,6 +63,10 @@ def _write_gzipped_trace(results: RunResults, path: Path) -> None:
         write_trace(results.run, packed)
 
 
+def _has_timeline(run: Run) -> bool:
+    return run.timeline is not None
+
+
 def _of_document(name: str, title: str, endings: tuple[str, ...], render: Render, *, is_data: bool = False) -> Format:
     def write(results: RunResults, path: Path) -> None:
         render(describe_run(build_report(results)), path)
@@ -75,10 +81,24 @@ FORMATS = (
     _of_document("xlsx", "Tables as an Excel workbook", (".xlsx",), write_xlsx, is_data=True),
     _of_document("csv", "The main table as CSV", (".csv",), write_csv, is_data=True),
     _of_document("json", "Tables as JSON", (".json",), write_json, is_data=True),
-    Format("trace", "Chrome trace", (".trace.json",), _write_trace),
-    Format("trace.gz", "Chrome trace, gzipped", (".trace.json.gz", ".json.gz"), _write_gzipped_trace),
-    Format("snapshot", "Memory snapshot, for torch's viewer", (".pickle", ".pkl"), _write_snapshot),
-    Format("tuned", "Tuned configs, to import in the script", (".py",), _write_tuned),
+    Format("trace", "Chrome trace", (".trace.json",), _write_trace, suits=_has_timeline),
+    Format(
+        "trace.gz", "Chrome trace, gzipped", (".trace.json.gz", ".json.gz"), _write_gzipped_trace, suits=_has_timeline
+    ),
+    Format(
+        "snapshot",
+        "Memory snapshot, for torch's viewer",
+        (".pickle", ".pkl"),
+        _write_snapshot,
+        suits=lambda run: bool(run.memory),
+    ),
+    Format(
+        "tuned",
+        "Tuned configs, to import in the script",
+        (".py",),
+        _write_tuned,
+        suits=lambda run: run.info.origin == "captured",
+    ),
 )
 
 

@@ -11,7 +11,7 @@ from workbench.reports.text import elide
 _MOST_ROWS = 15
 _LONGEST_CELL = 70
 _FOLDED = ("environment", "before", "after", "method")
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|#$")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-=#]|^\+(?!\d)|(?<=\d)[.)](?= )|#$")
 # A forge makes links, mentions and emoji of these even when they are escaped, but not inside code.
 _LINKABLE = re.compile(r"(\S*(?:@|://|www\.|#\d|:\w+:)\S*)", re.IGNORECASE)
 

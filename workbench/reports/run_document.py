@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from workbench import __version__
 from workbench.model.kernel import format_config
+from workbench.model.source import Frame
 from workbench.model.tuning import Verdict
 from workbench.model.units import UNKNOWN, format_bytes, format_time
 from workbench.reports import charts, facts
@@ -181,12 +182,16 @@ def _kernels(report: RunReport) -> Table:
             tips=[rate.caveat for rate in rates],
         ),
         Column("recoverable", "Recoverable", [each.recoverable_ns for each in rated], TIME, Room.SCREEN),
-        Column("source", "Source", [s and s.label for s in sources], tips=[s and s.file for s in sources]),
+        Column("source", "Source", [s and s.label for s in sources], tips=_files(sources)),
         Column("module", "Module", [kernel.module for kernel in own], room=Room.DATA),
         Column("config", "Config", [format_config(kernel.config) or None for kernel in own], room=Room.DATA),
     ]
     note = facts.ABOVE_ROOF * any(rate.is_above_roof for rate in rates)
     return Table("kernels", columns, note, [f"kernel-{each.index}" for each in rated])
+
+
+def _files(frames: list[Frame | None]) -> list[str | None]:
+    return [frame.file if frame else None for frame in frames]
 
 
 def _measured(table: TextTable) -> Table:
@@ -204,7 +209,7 @@ def _memory(memory: MemoryReport, place: int) -> tuple[str, str, list[Block]]:
     note = "The dot is the peak" + ", and the dashed line what is reserved" * bool(memory.reserved)
     chart = Chart("Requested by tensors", f"{note}, over {memory.events:,} events.", charts.memory_chart(memory))
     columns = [
-        Column("site", "Held at the peak by", [r.label for r in rows], wraps=True, tips=[f and f.file for f in frames]),
+        Column("site", "Held at the peak by", [r.label for r in rows], wraps=True, tips=_files(frames)),
         Column("function", "Function", [(frame and frame.function) or None for frame in frames], wraps=True),
         Column("device", "Device", [memory.device] * len(rows), room=Room.DATA),
         Column("size", "Size", [row.bytes for row in rows], BYTES),

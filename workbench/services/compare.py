@@ -6,10 +6,10 @@ from pathlib import Path
 
 from workbench.analysis.comparison import Comparison, compare_runs
 from workbench.analysis.comparison.headline import Gate
-from workbench.analysis.comparison.ranks import Rank, Ranks, measure_rank
+from workbench.analysis.comparison.ranks import Rank, Ranks, job_of, measure_rank
 from workbench.model.errors import InputError
 from workbench.model.job import Job
-from workbench.model.run import Run, RunInfo
+from workbench.model.run import Run
 from workbench.reports.comparison_document import describe_comparison
 from workbench.reports.formats import FORMATS, Render, choose_format
 from workbench.services.export import check_output, refuse_inputs_of
@@ -31,18 +31,6 @@ def compare_files(before: str | Path, after: str | Path, job: Job) -> Comparison
     old, new = read_run(before, job), read_run(after, job)
     job.progress("Comparing")
     return compare_runs(old, new)
-
-
-def job_of(runs: dict[int, RunInfo], run_id: int) -> list[int]:
-    """The ids of that run's job. A job's ranks are added together, so a rank that comes again begins another."""
-    jobs: list[dict[int | None, int]] = []
-    for each, info in runs.items():
-        if info.kernel_launches is None:  # a snapshot or a file of counters
-            continue
-        if not jobs or info.rank is None or info.rank in jobs[-1] or None in jobs[-1]:
-            jobs.append({})
-        jobs[-1][info.rank] = each
-    return next((list(ids.values()) for ids in jobs if run_id in ids.values()), [])
 
 
 def compare_ranks(target: str | Path, job: Job) -> Comparison:

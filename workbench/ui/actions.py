@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from workbench.ui.pages import PAGES
-from workbench.ui.shell import commands
+from workbench.ui.shell import commands, exporting
 from workbench.ui.state import State
 from workbench.ui.theme import MODES, theme
 
@@ -35,6 +35,10 @@ def _can_change_run(state: State) -> bool:
     return _has_run(state) and _free(state)
 
 
+def _page_key(number: int) -> str:
+    return f"Ctrl+{number % 10}" if number <= 10 else f"Ctrl+Alt+{number - 10}"
+
+
 @dataclass(frozen=True)
 class Action:
     id: str
@@ -51,7 +55,7 @@ ACTIONS = [
     Action("open_folder", "Open a Folder of Ranks…", "File/1", commands.open_folder, "", _free),
     Action("add_files", "Add Files to This Session…", "File/2", commands.add_files, "Ctrl+I", _can_replace),
     Action("save_as", "Save Session As…", "File/2", commands.save_as, "Ctrl+S", _can_replace),
-    Action("export", "Export Report…", "File/2", commands.export, "Ctrl+E", _has_run),
+    Action("export", "Export…", "File/2", exporting.export, "Ctrl+E", _has_run),
     Action("close_session", "Close Session", "File/3", commands.close_session, "Ctrl+W", _can_replace),
     Action("quit", "Quit", "File/3", lambda window: window.close(), "Ctrl+Q"),
     Action("profile", "Profile a Script…", "Run/1", commands.profile, "Ctrl+R", _free),
@@ -62,9 +66,7 @@ ACTIONS = [
     Action("note_run", "Edit Run’s Note…", "Run/2", commands.note_run, "", _has_run),
     Action("delete_run", "Delete Run…", "Run/2", commands.delete_run, "", _can_change_run),
     *(
-        Action(
-            f"page_{page.id}", page.title, "View/1", partial(commands.show_page, page.id), f"Ctrl+{n % 10}", _has_run
-        )
+        Action(f"page_{page.id}", page.title, "View/1", partial(commands.show_page, page.id), _page_key(n), _has_run)
         for n, page in enumerate(PAGES, 1)
     ),
     Action("find", "Find in the Timeline", "View/2", commands.find, "Ctrl+F", _has_run),

@@ -7,11 +7,12 @@ import numpy as np
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.comparison.side import has_steps
 from workbench.analysis.steps import step_times
+from workbench.analysis.timeline import launch_time_ns
 from workbench.model.kernel import Category
-from workbench.model.run import Run
+from workbench.model.run import Run, RunInfo
 from workbench.model.timeline import EventKind
 
-_LEAST_LEAD = 0.02  # of the step
+_LEAST_LEAD = 0.01  # of the step
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Rank:
     compute_ns: float | None = None
     communication_ns: float | None = None
     exposed_ns: float | None = None  # communication with no other kernel beside it
+    collectives_ns: tuple[int, ...] = ()  # each one's duration, in the order of their launches
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,17 @@ class Ranks:
         return None
 
     def waiting_ns(self, rank: Rank) -> float | None:
-        """Its time in collectives beyond that of the rank with the least."""
-        if self.doubt or rank.communication_ns is None:
+        """In each collective, its time beyond that of the rank that came last. All must have made the same calls."""
+        if self.doubt or len({(len(each.collectives_ns), each.steps) for each in self.ranks}) > 1:
             return None
-        return rank.communication_ns - min(each.communication_ns or 0 for each in self.ranks)
+        shortest = np.min([each.collectives_ns for each in self.ranks], axis=0)
+        return (sum(rank.collectives_ns) - int(shortest.sum())) / (rank.steps or 1)
+
+    @property
+    def lead_ns(self) -> float:
+        """From the least time in collectives to the most."""
+        least, *_, most = self.by_waiting
+        return (most.communication_ns or 0) - (least.communication_ns or 0)
 
     @property
     def by_waiting(self) -> list[Rank]:
@@ -57,7 +66,19 @@ class Ranks:
     @property
     def straggler(self) -> Rank | None:
         least, *_, most = self.by_waiting
-        return least if (self.waiting_ns(most) or 0) > _LEAST_LEAD * (most.whole_ns or 0) else None
+        return least if not self.doubt and self.lead_ns > _LEAST_LEAD * (most.whole_ns or 0) else None
+
+
+def job_of(runs: dict[int, RunInfo], run_id: int) -> list[int]:
+    """The ids of that run's job. A job's ranks are added together, so a rank that comes again begins another."""
+    jobs: list[dict[int | None, int]] = []
+    for each, info in runs.items():
+        if info.kernel_launches is None:  # a snapshot or a file of counters
+            continue
+        if not jobs or info.rank is None or info.rank in jobs[-1] or None in jobs[-1]:
+            jobs.append({})
+        jobs[-1][info.rank] = each
+    return next((list(ids.values()) for ids in jobs if run_id in ids.values()), [])
 
 
 def are_ranks(first: Run, second: Run) -> bool:
@@ -93,4 +114,5 @@ def measure_rank(run: Run) -> Rank:
         compute_ns or None,
         breakdown.union_ns(collectives) or None,
         exposed_ns,
+        tuple(timeline.duration_ns[collectives[np.argsort(launch_time_ns(timeline)[collectives])]].tolist()),
     )

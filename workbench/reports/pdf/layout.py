@@ -11,7 +11,7 @@ from workbench.reports.document_html import render_svg
 from workbench.reports.pdf.pages import INK, MUTED, PANEL, RULE, WIDTH, Pages, Style
 from workbench.reports.text import elide
 
-_MOST_ROWS = 200
+_MOST_ROWS = 50
 _LONGEST_CELL = 400
 _PADDING = 4.0
 _CHART_WIDTH = 400.0
@@ -19,7 +19,8 @@ _COLORS = {"": INK, "muted": MUTED, "good": "#00745a", "bad": "#b3261e", "warnin
 _BODY, _SOFT, _BOLD = Style(), Style(color=MUTED), Style(bold=True)
 _CELL, _HEAD = Style(7.2), Style(7.2, bold=True)
 _SVG_STYLE = f"""<style>
-text {{ fill: {INK}; font-size: 11px; font-family: sans-serif }} .muted {{ fill: {MUTED} }} .grid {{ stroke: {RULE} }}
+text {{ fill: {INK}; font-size: 11px; font-family: sans-serif; font-weight: normal }}
+.muted {{ fill: {MUTED} }} .grid {{ stroke: {RULE} }}
 .mark {{ fill: #0b6bb5 }} .area {{ fill: #91bcde }}
 .gain {{ fill: {_COLORS["good"]} }} .loss {{ fill: {_COLORS["bad"]} }}
 .limit {{ fill: none; stroke: {_COLORS["warning"]}; stroke-width: 1.5; stroke-dasharray: 5,3 }}

@@ -96,8 +96,11 @@ class Pages:
 
     def wrap(self, text: str, width: float, style: Style) -> list[str]:
         option, lines = QTextOption(), []
-        option.setWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         for paragraph in visible(text).rstrip("\n").split("\n"):
+            # A name that must be broken anyway need not begin a line of its own.
+            is_broken = style.bold and any(self.width_of(word, style) > width for word in paragraph.split())
+            modes = QTextOption.WrapMode
+            option.setWrapMode(modes.WrapAnywhere if is_broken else modes.WrapAtWordBoundaryOrAnywhere)
             layout, units = QTextLayout(paragraph, self._font(style), self._writer), paragraph.encode("utf-16-le")
             layout.setTextOption(option)
             layout.beginLayout()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from PySide6.QtWidgets import QWidget
 
 from workbench.model.run import Run
+from workbench.ui.compare.page import ComparePage
 from workbench.ui.compiler.page import CompilerPage
 from workbench.ui.findings.charts import ChartsPage
 from workbench.ui.findings.page import FindingsPage
@@ -45,4 +46,5 @@ PAGES = [
     Page("memory", "Memory", MemoryView, lambda run: bool(run.memory)),
     Page("compiler", "Compiler", CompilerPage, lambda run: run.info.compiler is not None),
     Page("tuning", "Tuning", TuningPage, lambda run: any(kernel.replay for kernel in run.kernels)),
+    Page("compare", "Compare", ComparePage),
 ]
