@@ -179,3 +179,12 @@ def test_no_straggler_is_named_among_equals_or_strangers():
 def test_a_rank_that_comes_again_begins_another_job():
     runs = {id: RunInfo("", "trace", rank=rank, kernel_launches=1) for id, rank in enumerate([None, 0, 1, 0, 1, 2], 1)}
     assert [job_of(runs, id) for id in (1, 3, 4)] == [[1], [2, 3], [4, 5, 6]]
+
+
+def test_gloos_ranges_name_a_straggler_but_not_what_is_overlapped():
+    runs = [traced([("gloo:all_reduce", wait * MS)], rank=number) for number, wait in enumerate((1, 6))]
+    for run in runs:
+        run.timeline.kind[run.timeline.kernel >= 0] = EventKind.ANNOTATION
+        run.kernels, run.timeline.kernel[:] = [], -1
+    ranks = compare_runs(*runs).ranks
+    assert (ranks.straggler.rank, ranks.lead_ns, ranks.ranks[1].exposed_ns) == (0, 5 * MS, None)

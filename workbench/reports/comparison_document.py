@@ -160,7 +160,7 @@ def _straggler(ranks: Ranks) -> str:
     if straggler is not None:
         text = (
             f"Rank {straggler.rank} is the straggler. It spends the least time in collectives, where ranks wait for"
-            f" each other: {format_time(ranks.lead_ns)} less {scope} than rank {most.rank}."
+            f" each other: {format_time(ranks.lead_ns)} {scope} less than rank {most.rank}."
         )
     exposed = max(ranks.ranks, key=lambda rank: rank.exposed_ns or 0)
     if exposed.exposed_ns:

@@ -143,7 +143,13 @@ def differences(comparison: Comparison) -> Table:
         [
             Column("name", "Name", [row.name for row in rows]),
             *(
-                Column(title.lower(), title, values, wraps=True, texts=[value or "not recorded" for value in values])
+                Column(
+                    title.lower(),
+                    title,
+                    values,
+                    wraps=True,
+                    texts=[value or "not set or not recorded" for value in values],
+                )
                 for title, values in (("Before", [row.before for row in rows]), ("After", [row.after for row in rows]))
             ),
         ],

@@ -29,12 +29,6 @@ class Format:
     suits: Callable[[Run], bool] = lambda run: True  # the window offers it for that run
 
 
-def _write_html(results: RunResults, path: Path) -> None:
-    from workbench.reports.html import render_html
-
-    path.write_text(render_html(build_report(results)), encoding="utf-8", errors="backslashreplace", newline="\n")
-
-
 def _write_tuned(results: RunResults, path: Path) -> None:
     from workbench.reports.tuned_script import render_tuned
 
@@ -75,7 +69,7 @@ def _of_document(name: str, title: str, endings: tuple[str, ...], render: Render
 
 
 FORMATS = (
-    Format("html", "HTML report", (".html", ".htm"), _write_html, write_html),
+    _of_document("html", "HTML report", (".html", ".htm"), write_html),
     _of_document("pdf", "PDF report", (".pdf",), write_pdf),
     _of_document("markdown", "Markdown, for a pull request", (".md", ".markdown"), write_markdown),
     _of_document("xlsx", "Tables as an Excel workbook", (".xlsx",), write_xlsx, is_data=True),

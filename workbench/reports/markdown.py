@@ -48,10 +48,10 @@ def _block(block: Block) -> Iterator[str]:
             yield "\n".join(f"- **{_text(name)}**: {_text(value)}" for name, value in pairs)
         case Charts(charts):
             for chart in charts:
-                if isinstance(chart.plot, BarChart):
+                if isinstance(chart.plot, BarChart) and chart.plot.limit is None:  # a table has no line for a limit
                     rows = [[_text(bar.label), _text(bar.value)] for bar in chart.plot.bars]
                     yield _grid([_text(chart.title), ""], [":--", "--:"], rows)
-                    yield "" if chart.plot.limit is not None else _text(chart.note)
+                    yield _text(chart.note)
         case Table():
             columns, count = block.shown(Room.PAGE), min(block.row_count, _MOST_ROWS)
             rows = [[_text(elide(c.text(row), _LONGEST_CELL), True) for c in columns] for row in range(count)]

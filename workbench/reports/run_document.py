@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from workbench import __version__
-from workbench.model.kernel import format_config
+from workbench.model.kernel import Kernel, format_config
 from workbench.model.source import Frame
 from workbench.model.tuning import Verdict
 from workbench.model.units import UNKNOWN, format_bytes, format_time
@@ -29,11 +29,12 @@ from workbench.reports.document import (
     Room,
     Table,
     Text,
+    Unit,
     facts_table,
     sections,
     tables_in,
 )
-from workbench.reports.measured import TextTable, verification_lines
+from workbench.reports.measured import TextTable, benchmark_table, counters_table, estimated_bytes, verification_lines
 from workbench.reports.summary_json import render_json
 
 _TIME_METHOD = {
@@ -64,7 +65,7 @@ def describe_run(report: RunReport) -> Document:
         ("findings", "Findings", list(_findings(report))),
         ("time", "Where the time goes", list(_time_charts(report)) if report.kernels else []),
         ("kernels", "Kernels", [_kernels(report)]),
-        ("measured", "Kernels on their own", list(map(_measured, report.measured))),
+        ("measured", "Kernels on their own", [_benchmarks(report), _counters(report)]),
         *(_memory(memory, place) for place, memory in enumerate(report.memory)),
         ("tuning", "Tuning", [_tuning(report)]),
         ("verification", "Verification", list(map(Text, verification))),
@@ -194,13 +195,39 @@ def _files(frames: list[Frame | None]) -> list[str | None]:
     return [frame.file if frame else None for frame in frames]
 
 
-def _measured(table: TextTable) -> Table:
-    keys = [re.sub(r"\W+", "_", title.lower()).strip("_") for title in table.header]
-    columns = [
-        Column(key if place else "name", title, values, wraps=table.alignments[place] == "<")
-        for place, (key, title, *values) in enumerate(zip(keys, table.header, *table.rows, strict=True))
+def _with_numbers(key: str, table: TextTable, numbers: dict[int, tuple[Unit, Sequence[float | None]]]) -> Table:
+    """`numbers` has, by place, what lies behind a column's texts, for sorting and for the data files."""
+    columns = []
+    for place, title in enumerate(table.header):
+        texts = [row[place] for row in table.rows]
+        unit, values = numbers.get(place) or (None, texts)
+        name = re.sub(r"\W+", "_", title.lower()).removesuffix("_bytes") if place else "name"
+        columns.append(Column(name, title, values, unit, wraps=place == 0 or title == "Config", texts=texts))
+    return Table(key, columns)
+
+
+def _benchmarks(report: RunReport) -> Table:
+    rows, table = report.benchmarks, benchmark_table(report.benchmarks, _by_index(report))
+    times, in_step = [row.time_ns for row in rows], [row.in_step_ns for row in rows]
+    rates = [row.gb_per_s for row in rows]
+    return _with_numbers("benchmarks", table, {1: (TIME, times), 3: (TIME, in_step), 4: (BANDWIDTH, rates)})
+
+
+def _counters(report: RunReport) -> Table:
+    rows, kernels = report.counters, _by_index(report)
+    numbers: list[tuple[Unit, Sequence[float | None]]] = [
+        (TIME, [row.duration_ns for row in rows]),
+        (BYTES, [row.dram_bytes for row in rows]),
+        (BYTES, [estimated_bytes(row, kernels) for row in rows]),
+        (SHARE, [row.l1_hit_rate for row in rows]),
+        (SHARE, [row.l2_hit_rate for row in rows]),
+        (SHARE, [row.occupancy for row in rows]),
     ]
-    return Table(keys[0], columns)
+    return _with_numbers("counters", counters_table(rows, kernels), dict(enumerate(numbers, 1)))
+
+
+def _by_index(report: RunReport) -> list[Kernel]:
+    return [rated.kernel for rated in sorted(report.rated, key=lambda rated: rated.index)]
 
 
 def _memory(memory: MemoryReport, place: int) -> tuple[str, str, list[Block]]:

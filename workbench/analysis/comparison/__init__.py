@@ -114,7 +114,8 @@ def _categories(kernels: list[KernelChange]) -> list[CategoryChange]:
 def _differences(before: RunInfo, after: RunInfo) -> list[Difference]:
     def facts(info: RunInfo) -> dict[str, str | None]:
         command = " ".join(info.command.argv) if info.command else None
-        return {"device": info.device.name if info.device else None, "command": command} | info.versions | info.settings
+        named = {"device": info.device.name if info.device else None, "command": command}
+        return named | info.versions | info.settings | {name: str(value) for name, value in info.applied.items()}
 
     old, new = facts(before), facts(after)
     return [Difference(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
