@@ -9,8 +9,9 @@ from workbench.model.run import Roof, Run, RunInfo
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
 from workbench.reports.charts import bandwidth_chart
 from workbench.reports.data import CategoryTime, RunResults, build_report
-from workbench.reports.formats import choose_format
-from workbench.reports.html import render_html
+from workbench.reports.document_html import render_html
+from workbench.reports.run_document import describe_run
+from workbench.services.export import export_results
 
 HOSTILE = "\"'><img src=x onerror=alert(1)></script>{{7*7}}"
 
@@ -47,7 +48,7 @@ def test_the_reports_data():
 
 
 def test_the_page_has_every_section_and_needs_no_network():
-    text = render_html(build_report(tuned(make_run())))
+    text = render_html(describe_run(build_report(tuned(make_run()))))
     page = Page(text)
     for part in ("500 GB/s", "model.py:41", "2.00× (1.90–2.10)", "XBLOCK=512", "3.42 KiB", "Environment", "Method"):
         assert part in page.text
@@ -63,13 +64,13 @@ def test_names_stay_text(tmp_path):
     run.info.note = run.info.error = run.info.file = HOSTILE
     run.info.warnings, run.info.versions = [HOSTILE], {HOSTILE: HOSTILE}
     run.kernels[0].sites = run.memory[0].sites = [site_at(1, HOSTILE)] * 2
-    choose_format(tmp_path / "r.html").write(tuned(run, HOSTILE), tmp_path / "r.html")
+    export_results(tuned(run, HOSTILE), tmp_path / "r.html")
     page = Page((tmp_path / "r.html").read_text())
     assert ("img" in page.tags, page.tags.count("script"), "onerror" in page.attributes) == (False, 1, False)
     assert HOSTILE in page.text
 
 
 def test_an_empty_run_claims_nothing():
-    page = Page(render_html(build_report(RunResults(Run(RunInfo("empty", "trace"), id=1)))))
+    page = Page(render_html(describe_run(build_report(RunResults(Run(RunInfo("empty", "trace"), id=1))))))
     assert "None" not in page.text
     assert "table" not in page.tags

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support import make_run
 from workbench.cli.app import run
-from workbench.model.errors import InputError, SetupError
+from workbench.model.errors import CancelledError, InputError, SetupError
+from workbench.model.job import Job
 from workbench.model.run import Command
 from workbench.reports import formats
 from workbench.services.export import export
@@ -49,7 +50,7 @@ def test_a_bad_destination_is_refused(session, tmp_path, name, format, reason):
 
 
 def test_a_failed_export_leaves_the_old_file(session, tmp_path, monkeypatch):
-    def fill_the_disk(results, path):
+    def fill_the_disk(results, path, job):
         path.write_text("half")
         with open("/dev/full", "w") as full:
             full.write("the rest")
@@ -60,3 +61,10 @@ def test_a_failed_export_leaves_the_old_file(session, tmp_path, monkeypatch):
         export(session, 1, tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text() == "old"
     assert sorted(os.listdir(tmp_path)) == ["report.html", "s.kwb"]
+
+
+def test_a_cancelled_export_leaves_nothing(session, tmp_path):
+    job = Job(lambda progress: job.cancel())
+    with pytest.raises(CancelledError):
+        export(session, 1, tmp_path / "out.trace.json", job=job)
+    assert os.listdir(tmp_path) == ["s.kwb"]

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from workbench.model.errors import InputError
+from workbench.model.job import Job
 from workbench.model.kernel import Kernel
 from workbench.model.run import Run, RunInfo
 from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline, Track
@@ -29,12 +30,14 @@ _CATEGORIES = {
 }
 
 
-def write_trace(run: Run, file: BufferedIOBase) -> None:
+def write_trace(run: Run, file: BufferedIOBase, job: Job) -> None:
     timeline = run.timeline
     if timeline is None:
         raise InputError(f"{run.info.name} has no timeline to write as a trace. Choose another format.")
     lanes = _Lanes()
-    events = chain(_slices(run, timeline, lanes), _steps(run.info, timeline, lanes), _counters(timeline), lanes.names())
+    events = chain(
+        _slices(run, timeline, lanes, job), _steps(run.info, timeline, lanes), _counters(timeline), lanes.names()
+    )
     file.write(msgspec.json.encode(_header(run.info, timeline))[:-1] + b',"traceEvents":[')
     separator = b"\n"
     while batch := list(islice(events, _BATCH)):
@@ -115,12 +118,14 @@ def _added_args(kernel: Kernel) -> dict[str, Any]:
     return {key: value for key, value in added.items() if value}
 
 
-def _slices(run: Run, timeline: Timeline, lanes: _Lanes) -> Iterator[Event]:
+def _slices(run: Run, timeline: Timeline, lanes: _Lanes, job: Job) -> Iterator[Event]:
     added = list(map(_added_args, run.kernels))
     own_lanes = [lanes.of(track, number) for number, track in enumerate(timeline.tracks)]
     # In the order in which the arguments are packed, so that each chunk of them is decoded once.
     order = np.argsort(timeline.args_row, kind="stable")
-    for events in np.split(order, range(_BATCH, len(order), _BATCH)):
+    for first in range(0, len(order), _BATCH):
+        job.progress("Writing the trace", first / len(order))
+        events = order[first : first + _BATCH]
         columns = (getattr(timeline, name)[events].tolist() for name in Timeline.COLUMNS)
         for index, start, duration, kind, number, name, spelled, cause, kernel, row in zip(
             events.tolist(), *columns, strict=True

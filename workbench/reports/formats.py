@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.model.errors import InputError
+from workbench.model.job import Job
 from workbench.model.run import Run
 from workbench.reports.data import RunResults, build_report
 from workbench.reports.data_files import write_csv, write_json, write_xlsx
@@ -23,38 +24,38 @@ class Format:
     name: str
     title: str
     endings: tuple[str, ...]
-    write: Callable[[RunResults, Path], None]
+    write: Callable[[RunResults, Path, Job], None]
     render: Render | None = None  # for the formats that take any document, such as a comparison
     is_data: bool = False  # it holds only the tables
     suits: Callable[[Run], bool] = lambda run: True  # the window offers it for that run
 
 
-def _write_tuned(results: RunResults, path: Path) -> None:
+def _write_tuned(results: RunResults, path: Path, job: Job) -> None:
     from workbench.reports.tuned_script import render_tuned
 
     path.write_text(render_tuned(results.run.info, results.run.kernels, results.outcomes), encoding="utf-8")
 
 
-def _write_trace(results: RunResults, path: Path) -> None:
+def _write_trace(results: RunResults, path: Path, job: Job) -> None:
     from workbench.reports.chrome_trace import write_trace
 
     with path.open("wb") as file:
-        write_trace(results.run, file)
+        write_trace(results.run, file, job)
 
 
-def _write_snapshot(results: RunResults, path: Path) -> None:
+def _write_snapshot(results: RunResults, path: Path, job: Job) -> None:
     from workbench.reports.torch_snapshot import write_snapshot
 
     with path.open("wb") as file:
         write_snapshot(results.run, file)
 
 
-def _write_gzipped_trace(results: RunResults, path: Path) -> None:
+def _write_gzipped_trace(results: RunResults, path: Path, job: Job) -> None:
     from workbench.reports.chrome_trace import write_trace
 
     # With no name given, the header would hold that of the draft.
     with path.open("wb") as file, gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
-        write_trace(results.run, packed)
+        write_trace(results.run, packed, job)
 
 
 def _has_timeline(run: Run) -> bool:
@@ -62,7 +63,7 @@ def _has_timeline(run: Run) -> bool:
 
 
 def _of_document(name: str, title: str, endings: tuple[str, ...], render: Render, *, is_data: bool = False) -> Format:
-    def write(results: RunResults, path: Path) -> None:
+    def write(results: RunResults, path: Path, job: Job) -> None:
         render(describe_run(build_report(results)), path)
 
     return Format(name, title, endings, write, render, is_data)

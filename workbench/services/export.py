@@ -18,9 +18,9 @@ from workbench.store.session import Session, is_session
 __all__ = ["FORMATS", "check_output", "export", "export_bytes", "export_file", "export_results", "refuse_inputs_of"]
 
 
-def export(session: Session, run_id: int | None, out: Path, format: str | None = None) -> None:
+def export(session: Session, run_id: int | None, out: Path, format: str | None = None, job: Job | None = None) -> None:
     check_output(out, [session.path])
-    export_results(load_results(session, pick_run(session, run_id)), out, format)
+    export_results(load_results(session, pick_run(session, run_id)), out, format, job=job)
 
 
 def export_file(
@@ -35,14 +35,18 @@ def export_file(
     else:
         results = deque(read_results(path, run_id, job), maxlen=1).pop()
     job.progress(f"Writing {out.name}")
-    export_results(results, out, format, table)
+    export_results(results, out, format, table, job)
 
 
-def export_results(results: RunResults, out: Path, format: str | None = None, table: str | None = None) -> None:
+def export_results(
+    results: RunResults, out: Path, format: str | None = None, table: str | None = None, job: Job | None = None
+) -> None:
+    job = job or Job()
     refuse_inputs_of(results.run.info, out)
     chosen = choose_format(out, format, table)
     with files.replacing(out) as draft:
-        chosen.write(results, draft)
+        chosen.write(results, draft, job)
+        job.raise_if_cancelled()
 
 
 def export_bytes(info: RunInfo, data: bytes, out: Path) -> None:
