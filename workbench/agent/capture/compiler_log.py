@@ -126,7 +126,7 @@ class CompilerLog:
             )
         with self._spool.feature("Listing recompiles"):
             report["recompiles"] = _count_events(
-                (str(failure.reason), (code.co_filename, code.co_firstlineno, code.co_name))
+                (str(getattr(failure, "reason", failure)), (code.co_filename, code.co_firstlineno, code.co_name))
                 for code, failures in utils.guard_failures.items()
                 for failure in _one_for_each_recompile(failures)
             )
