@@ -12,8 +12,8 @@ demo: setup
 	$(BIN)/workbench demo
 
 test: lint .venv-cpu/torch-$(OLDER_TORCH)
-	$(BIN)/pytest -n $(JOBS)
-	WORKBENCH_TEST_PYTHON="$(CURDIR)/.venv-cpu/bin/python" $(BIN)/pytest -n $(JOBS) -m capture
+	$(BIN)/pytest -n $(JOBS) --dist loadgroup
+	WORKBENCH_TEST_PYTHON="$(CURDIR)/.venv-cpu/bin/python" $(BIN)/pytest -n $(JOBS) --dist loadgroup -m capture
 
 lint: setup
 	$(BIN)/ruff check

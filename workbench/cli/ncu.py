@@ -24,8 +24,8 @@ def ncu(
 
     from workbench.cli.console import console_job
     from workbench.cli.table import print_table
-    from workbench.importers.kernel_names import short_name
-    from workbench.model.units import format_bytes, format_share, format_time
+    from workbench.model.units import UNKNOWN
+    from workbench.reports.measured import counters_table
     from workbench.services.ncu import NcuOptions, collect_counters
     from workbench.services.targets import parse_target
 
@@ -36,15 +36,9 @@ def ncu(
         print(json.dumps({"schema": 1, "kernels": [msgspec.structs.asdict(result) for result in results]}))
         return
     extra = [] if metrics in (None, "full") else (metrics or "").split(",")
+    table = counters_table(results, [])
     rows = [
-        [
-            short_name(result.name),
-            format_time(result.duration_ns),
-            *map(format_bytes, (result.dram_bytes, result.estimated_bytes)),
-            *map(format_share, (result.l1_hit_rate, result.l2_hit_rate, result.occupancy)),
-            *(str(result.metrics.get(name, "–")) for name in extra),
-        ]
-        for result in results
+        (*row, *(str(each.metrics.get(name, UNKNOWN)) for name in extra))
+        for row, each in zip(table.rows, results, strict=True)
     ]
-    headings = ["Kernel", "Time", "DRAM", "Estimated", "L1 hits", "L2 hits", "Occupancy", *extra]
-    print_table(headings, rows, "<" + ">" * (len(headings) - 1))
+    print_table((*table.header, *extra), rows, table.alignments + ">" * len(extra))

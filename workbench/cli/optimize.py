@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli.options import AsJson, Python, SessionTarget, Trust, absolute_python
-from workbench.cli.verify import print_verification, verification_json
+from workbench.cli.verify import verification_json
 
 if TYPE_CHECKING:
     from workbench.model.results import Optimization
@@ -71,15 +71,9 @@ def _as_json(result: "Optimization") -> dict[str, Any]:
 def _print(result: "Optimization", path: Path) -> None:
     from workbench.cli.console import printable
     from workbench.cli.table import print_table
-    from workbench.reports.options_table import OPTION_HEADINGS, option_cells
+    from workbench.reports.measured import optimization_lines, options_table
 
-    print_table(OPTION_HEADINGS, [option_cells(trial) for trial in result.trials], "<>>>>><<")
-    print()
-    if result.verification is None:
-        print("No significant gain: no option and no kernel config beat the script as it is.")
-        return
-    print_verification(result.verification)
-    if result.is_proved:
-        for name, value in result.settings.items():
-            print(printable(f"  {name} = {value!r}"))
-        print(printable(f"To apply it: workbench export {path}:{result.run} -o tuned.py"))
+    table = options_table(result.trials)
+    print_table(table.header, table.rows, table.alignments)
+    advice = [f"To apply it: workbench export {path}:{result.run} -o tuned.py"] * result.is_proved
+    print(printable("\n".join(["", *optimization_lines(result), *advice])))

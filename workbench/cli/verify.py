@@ -10,8 +10,6 @@ from workbench.cli.options import AsJson, Python, SessionTarget, Trust, absolute
 if TYPE_CHECKING:
     from workbench.model.results import Verification
 
-_VERDICTS = {"faster": "Faster", "slower": "Slower", "no_gain": "No significant gain"}
-
 
 def verify(
     target: SessionTarget,
@@ -21,7 +19,8 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Rerun the script with and without the tuned configs, and compare step time and results."""
-    from workbench.cli.console import console_job
+    from workbench.cli.console import console_job, printable
+    from workbench.reports.measured import verification_lines
     from workbench.services import verify as service
     from workbench.services.targets import parse_target
 
@@ -32,7 +31,7 @@ def verify(
     if as_json:
         print(json.dumps({"schema": 1, **verification_json(result)}))
     else:
-        print_verification(result)
+        print(printable("\n".join(verification_lines(result))))
 
 
 def verification_json(result: "Verification") -> dict[str, Any]:
@@ -41,19 +40,3 @@ def verification_json(result: "Verification") -> dict[str, Any]:
     names = ("verdict", "speedup", "speedup_interval", "pairs", "applied", "missed", "outputs", "outputs_detail")
     times = {"before_us": to_microseconds(result.before_ns), "after_us": to_microseconds(result.after_ns)}
     return {**times, **{name: getattr(result, name) for name in names}}
-
-
-def print_verification(result: "Verification") -> None:
-    from workbench.cli.console import printable
-    from workbench.model.units import format_time
-
-    low, high = result.speedup_interval
-    print(
-        f"{_VERDICTS[result.verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step, "
-        f"{result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {result.pairs} runs of each)."
-    )
-    if result.applied or result.missed:
-        print(f"Configs that really ran: {len(result.applied)} of {len(result.applied) + len(result.missed)}.")
-    for name in result.missed:
-        print(printable(f"  Not applied: {name}"))
-    print(f"Results: {result.outputs.replace('_', ' ')}. {result.outputs_detail}")

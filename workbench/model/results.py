@@ -122,3 +122,9 @@ class Optimization(msgspec.Struct, omit_defaults=True):
     def is_proved(self) -> bool:
         found = self.verification
         return found is not None and found.verdict == "faster" and found.outputs != "different"
+
+
+class OptionTried(msgspec.Struct):
+    """The event that `optimize` emits after each candidate."""
+
+    trial: OptionTrial

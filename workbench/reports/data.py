@@ -12,10 +12,17 @@ from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
 from workbench.analysis.roofline import Efficiency, efficiency
 from workbench.model.kernel import Kernel
-from workbench.model.results import Benchmark, Counters, Verification
+from workbench.model.results import Benchmark, Counters, Optimization, Verification
 from workbench.model.run import Roof, Run, RunInfo
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
-from workbench.reports.measured import TextTable, benchmark_table, counters_table, newest_benchmarks, newest_counters
+from workbench.reports.measured import (
+    TextTable,
+    benchmark_table,
+    counters_table,
+    newest_benchmarks,
+    newest_counters,
+    options_table,
+)
 
 CURVE_POINTS = 480
 
@@ -30,6 +37,7 @@ class RunResults:
     benchmarks: list[Benchmark] = field(default_factory=list)
     counters: list[Counters] = field(default_factory=list)
     verifications: list[Verification] = field(default_factory=list)
+    optimizations: list[Optimization] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -87,8 +95,9 @@ class RunReport:
     memory: list[MemoryReport]
     benchmarks: list[Benchmark]
     counters: list[Counters]
-    measured: list[TextTable]  # those two, laid out
+    measured: list[TextTable]  # those two and the options tried, laid out
     verification: Verification | None
+    optimization: Optimization
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -118,7 +127,12 @@ def build_report(results: RunResults) -> RunReport:
         for index, kernel in enumerate(run.kernels)
     ]
     benchmarks, counters = newest_benchmarks(results.benchmarks), newest_counters(results.counters)
-    tables = (benchmark_table(benchmarks, run.kernels), counters_table(counters, run.kernels))
+    optimization = results.optimizations[-1] if results.optimizations else Optimization()
+    tables = (
+        benchmark_table(benchmarks, run.kernels),
+        counters_table(counters, run.kernels),
+        options_table(optimization.trials),
+    )
     return RunReport(
         id=run.id,
         info=run.info,
@@ -137,6 +151,7 @@ def build_report(results: RunResults) -> RunReport:
         counters=counters,
         measured=[table for table in tables if table.rows],
         verification=results.verifications[-1] if results.verifications else None,
+        optimization=optimization,
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workbench.importers.kernel_names import short_name
 from workbench.model.kernel import Kernel, format_config
-from workbench.model.results import Benchmark, Counters, Variant, Verification
+from workbench.model.results import Benchmark, Counters, Optimization, OptionTrial, Variant, Verification
 from workbench.model.tuning import TrialStatus
 from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
 
@@ -61,7 +61,7 @@ def benchmark_table(benchmarks: list[Benchmark], kernels: list[Kernel]) -> TextT
 
 def estimated_bytes(counters: Counters, kernels: list[Kernel]) -> int | None:
     """For an imported launch, whose shapes are not known, the estimate for the kernel's mean call."""
-    if counters.estimated_bytes is not None or counters.kernel is None:
+    if counters.estimated_bytes is not None or counters.kernel is None or not kernels:
         return counters.estimated_bytes
     kernel = kernels[counters.kernel]
     return None if kernel.bytes_source == Counters.BYTES_SOURCE else kernel.bytes
@@ -84,12 +84,48 @@ def counters_table(counters: list[Counters], kernels: list[Kernel]) -> TextTable
 def verification_lines(result: Verification) -> list[str]:
     low, high = result.speedup_interval
     missed = f" Not applied: {', '.join(result.missed)}." if result.missed else ""
+    count = len(result.applied) + len(result.missed)
     return [
         f"{_VERDICTS[result.verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
         f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {result.pairs} runs of each).",
-        f"Configs that really ran: {len(result.applied)} of {len(result.applied) + len(result.missed)}.{missed}",
+        *([f"Configs that really ran: {len(result.applied)} of {count}.{missed}"] if count else []),
         f"Results: {result.outputs.replace('_', ' ')}. {result.outputs_detail}".strip(),
     ]
+
+
+def option_name(trial: OptionTrial) -> str:
+    return trial.name + " (lossy)" * trial.lossy
+
+
+def option_result(trial: OptionTrial) -> str:
+    needs_reason = trial.status in ("skipped", "failed", "out_of_memory", "wrong")
+    return trial.status.replace("_", " ") + f": {trial.message}" * needs_reason
+
+
+def options_table(trials: list[OptionTrial]) -> TextTable:
+    rows: list[tuple[str, ...]] = [
+        (
+            option_name(trial),
+            format_time(trial.step_ns),
+            interval(trial.interval_ns),
+            UNKNOWN if trial.speedup is None else f"{trial.speedup:.3f}×",
+            UNKNOWN if trial.compile_s is None else f"{trial.compile_s:.1f} s",
+            format_bytes(trial.peak_bytes),
+            (trial.outputs or UNKNOWN).replace("_", " "),
+            option_result(trial),
+        )
+        for trial in trials
+    ]
+    header = ("Candidate", "Step", "95% interval", "Gain", "Compile", "Peak memory", "Outputs", "Result")
+    return TextTable(header, "<>>>>><<", rows)
+
+
+def optimization_lines(result: Optimization) -> list[str]:
+    """Nothing for a search that has not come to its end."""
+    if result.verification is not None:
+        settings = [f"{name} = {value!r}" for name, value in result.settings.items()]
+        return verification_lines(result.verification) + [f"Settings: {', '.join(settings)}."] * bool(settings)
+    return ["No significant gain: no option and no kernel config beat the script as it is."] * (result.run is not None)
 
 
 def variant_line(variant: Variant) -> str:

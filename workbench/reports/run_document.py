@@ -34,7 +34,15 @@ from workbench.reports.document import (
     sections,
     tables_in,
 )
-from workbench.reports.measured import TextTable, benchmark_table, counters_table, estimated_bytes, verification_lines
+from workbench.reports.measured import (
+    TextTable,
+    benchmark_table,
+    counters_table,
+    estimated_bytes,
+    optimization_lines,
+    options_table,
+    verification_lines,
+)
 from workbench.reports.summary_json import render_json
 
 _TIME_METHOD = {
@@ -67,6 +75,7 @@ def describe_run(report: RunReport) -> Document:
         ("kernels", "Kernels", [_kernels(report)]),
         ("measured", "Kernels on their own", [_benchmarks(report), _counters(report)]),
         *(_memory(memory, place) for place, memory in enumerate(report.memory)),
+        ("options", "Compile options", [_options(report), *map(Text, optimization_lines(report.optimization))]),
         ("tuning", "Tuning", [_tuning(report)]),
         ("verification", "Verification", list(map(Text, verification))),
         ("environment", "Environment", [Facts(environment)]),
@@ -224,6 +233,15 @@ def _counters(report: RunReport) -> Table:
         (SHARE, [row.occupancy for row in rows]),
     ]
     return _with_numbers("counters", counters_table(rows, kernels), dict(enumerate(numbers, 1)))
+
+
+def _options(report: RunReport) -> Table:
+    rows = report.optimization.trials
+    numbers: dict[int, tuple[Unit, Sequence[float | None]]] = {
+        1: (TIME, [row.step_ns for row in rows]),
+        5: (BYTES, [row.peak_bytes for row in rows]),
+    }
+    return _with_numbers("options", options_table(rows), numbers)
 
 
 def _by_index(report: RunReport) -> list[Kernel]:

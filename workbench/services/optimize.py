@@ -10,7 +10,7 @@ from workbench.analysis.findings import find
 from workbench.analysis.statistics import mean_interval
 from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job, Notice
-from workbench.model.results import Optimization, OptionTrial, Settings
+from workbench.model.results import Optimization, OptionTrial, OptionTried, Settings
 from workbench.model.tuning import Verdict
 from workbench.reports.tuned_script import render_settings
 from workbench.services.profile import ProfileOptions, profile
@@ -20,9 +20,8 @@ from workbench.services.tune import TuneOptions, tune
 from workbench.services.verify import VerifyOptions, verify
 from workbench.store import files
 from workbench.store.session import Session
-from workbench.tuning.candidates import Candidate, promise, read_candidates, with_core_counts
+from workbench.tuning.candidates import DEFAULT_BUDGET_S, Candidate, promise, read_candidates, with_core_counts
 
-DEFAULT_BUDGET_S = 240.0
 _LEAST_GAIN = {"cuda": 0.01, "cpu": 0.05}
 _CONTROL_MARGIN = 2
 _LEAST_PROMISE = 0.001
@@ -39,11 +38,6 @@ class OptimizeOptions:
     skip: list[str] = field(default_factory=list)  # words: a candidate whose name has one is left out
     trust: bool = False
     python: str | None = None
-
-
-@dataclass(frozen=True)
-class OptionTried:
-    trial: OptionTrial
 
 
 def optimize(session_path: Path, run_id: int | None, options: OptimizeOptions, job: Job) -> Optimization:
@@ -66,7 +60,7 @@ def optimize(session_path: Path, run_id: int | None, options: OptimizeOptions, j
 def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, options: OptimizeOptions, job: Job) -> None:
     result, path = search.result, run.session.path
     settings = best.settings if best else {}
-    result.run = run.id
+    tuned_run = run.id
     if settings != run.info.applied:
         profiling = ProfileOptions(
             step_name=run.info.settings.get("step_name"),
@@ -75,15 +69,16 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
             tuned=render_settings(run.info, settings),
         )
         quiet = QuietJob(job, "Profiling the best build", search.fraction)
-        result.run = profile(search.rerunner.command, path, profiling, quiet)[0]
+        tuned_run = profile(search.rerunner.command, path, profiling, quiet)[0]
     result.settings = settings
     budget_s = max(_TUNING_SHARE * options.budget_s, search.time_left - _CLOSING_RERUNS * search.rerun_s)
     tuning = TuneOptions(budget_s=budget_s, trust=True, python=options.python)
-    summary = tune(path, result.run, tuning, QuietJob(job, "Tuning its kernels", search.fraction))
+    summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", search.fraction))
     if settings or any(outcome.verdict is Verdict.FASTER for _, outcome in summary.kernels):
         pairs = 3 if search.time_left > 6 * search.rerun_s else 2
         checking = VerifyOptions(pairs, trust=True, python=options.python)
-        result.verification = verify(path, result.run, checking, QuietJob(job, "Verifying the whole", search.fraction))
+        result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", search.fraction))
+    result.run = tuned_run
 
 
 class _Search:

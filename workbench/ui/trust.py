@@ -20,7 +20,12 @@ QUESTION = (
 
 
 def start_trusted(
-    parent: QWidget, state: State, title: str, work: Callable[[Path, int, Job, bool], T], on_done: Callable[[T], None]
+    parent: QWidget,
+    state: State,
+    title: str,
+    work: Callable[[Path, int, Job, bool], T],
+    on_done: Callable[[T], None],
+    on_event: Callable[[object], None] | None = None,
 ) -> None:
     """`work` takes the session's path, the run's id, the job and the trust. `on_done` is for the same run only."""
     run, session = state.run, state.session
@@ -37,7 +42,7 @@ def start_trusted(
     def trust_and_start() -> None:
         state.trusted.add((path, run_id))
         if state.run is run:
-            start_trusted(parent, state, title, work, on_done)
+            start_trusted(parent, state, title, work, on_done, on_event)
 
     def failed(error: WorkbenchError) -> None:
         if isinstance(error, UntrustedError) and not is_trusted:
@@ -45,4 +50,6 @@ def start_trusted(
         elif not isinstance(error, CancelledError):
             state.report(error)
 
-    state.jobs.start(lambda job: work(path, run_id, job, is_trusted), done, title=title, on_error=failed)
+    state.jobs.start(
+        lambda job: work(path, run_id, job, is_trusted), done, title=title, on_event=on_event, on_error=failed
+    )

@@ -17,6 +17,7 @@ from workbench.ui.pages.overview import OverviewPage
 from workbench.ui.pages.timeline import TimelinePage
 from workbench.ui.pages.totals import TotalsTable
 from workbench.ui.state import State
+from workbench.ui.tuning.optimize import OptimizePage, can_optimize
 from workbench.ui.tuning.page import TuningPage
 
 
@@ -46,5 +47,6 @@ PAGES = [
     Page("memory", "Memory", MemoryView, lambda run: bool(run.memory)),
     Page("compiler", "Compiler", CompilerPage, lambda run: run.info.compiler is not None),
     Page("tuning", "Tuning", TuningPage, lambda run: any(kernel.replay for kernel in run.kernels)),
+    Page("optimize", "Optimize", OptimizePage, lambda run: can_optimize(run.info)),
     Page("compare", "Compare", ComparePage),
 ]

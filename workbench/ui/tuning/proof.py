@@ -30,7 +30,9 @@ class Proof(Bar):
         self.result.setMinimumWidth(100)
         self.row.addWidget(self.result, 1)
         self.verify_button = button("Verify…", self._ask)
-        self.export_button = button("Export tuned.py…", self._export)
+        self.export_button = button(
+            "Export tuned.py…", lambda: export_tuned(page, state, state.run.id if state.run else None)
+        )
 
     def load(self) -> None:
         run, session = self.state.run, self.state.session
@@ -70,16 +72,17 @@ class Proof(Bar):
 
         confirm(self._page, SIDE_EFFECTS, "Rerun the Script", start)
 
-    def _export(self) -> None:
-        run, session, jobs = self.state.run, self.state.session, self.state.jobs
-        assert run is not None and session is not None
 
-        def write(out: Path) -> None:
-            from workbench.services.export import export
+def export_tuned(page: QWidget, state: State, run_id: int | None) -> None:
+    session, jobs = state.session, state.jobs
+    assert session is not None
 
-            export(session, run.id, out, "tuned")
+    def write(out: Path) -> None:
+        from workbench.services.export import export
 
-        def chosen(out: Path) -> None:
-            jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
+        export(session, run_id, out, "tuned")
 
-        ask_save_path(self._page, "Export tuned.py", "tuned", {"Python module": ".py"}, chosen)
+    def chosen(out: Path) -> None:
+        jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
+
+    ask_save_path(page, "Export tuned.py", "tuned", {"Python module": ".py"}, chosen)

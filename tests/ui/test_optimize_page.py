@@ -1,0 +1,36 @@
+from PySide6.QtCore import Qt
+
+from tests.capturing import capture, write_script
+from tests.ui.driving import answer, answer_file_dialog, click, column_texts, settle_window, type_into
+from workbench.ui.tuning.optimize import OptimizePage
+
+SCRIPT = """
+    import time
+
+    model = torch.nn.Linear(4, 4)
+    for _ in range(14):
+        model(torch.ones(4))
+        time.sleep(0.02 if torch.backends.cudnn.benchmark else 0.1)
+"""
+
+
+def test_the_button_finds_proves_and_exports_a_setting(new_window, tmp_path):
+    window = new_window(capture(tmp_path, write_script(tmp_path, SCRIPT)).path)
+    window.state.show_page("optimize")
+    settle_window(window)
+    page = window.page(OptimizePage)
+    assert not page.export_button.isEnabled()
+    page.budget.setValue(1)  # only the first candidate is tried
+    type_into(page.own, "torch.backends.cudnn.benchmark=true")
+    click(page.start_button)
+    answer(window, "Rerun the Script")
+    settle_window(window, 400)
+
+    assert column_texts(page.table, "Result")[:3] == ["baseline", "baseline", "faster"]
+    assert page.verdict.text().startswith("Faster:")
+    assert page.verdict.textFormat() == Qt.TextFormat.PlainText
+    assert [info.name for info in window.state.runs.values()] == ["script.py", "script.py (optimized)"]
+    click(page.export_button)
+    answer_file_dialog(window, tmp_path / "tuned.py")
+    settle_window(window)
+    assert "'torch.backends.cudnn.benchmark': True" in (tmp_path / "tuned.py").read_text()

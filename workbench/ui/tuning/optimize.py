@@ -1,0 +1,126 @@
+"""One button that searches compile options, tunes the best build and verifies it, with each candidate's result."""
+
+from pathlib import Path
+
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QWidget
+
+from workbench.model.errors import InputError
+from workbench.model.job import Job
+from workbench.model.results import Optimization, OptionTrial, OptionTried
+from workbench.model.run import RunInfo
+from workbench.model.units import format_bytes, format_time
+from workbench.reports.measured import interval, optimization_lines, option_name, option_result
+from workbench.store.session import Session
+from workbench.tuning.candidates import DEFAULT_BUDGET_S, parse_candidate
+from workbench.ui.state import State
+from workbench.ui.trust import start_trusted
+from workbench.ui.tuning.proof import export_tuned
+from workbench.ui.widgets.dialogs import confirm
+from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.table import Table
+from workbench.ui.widgets.table_model import Column
+from workbench.ui.widgets.text import Bar, Label, button, stack_vertically
+from workbench.ui.widgets.view import View
+
+_JOB = "optimization"
+SIDE_EFFECTS = (
+    "Optimizing runs the script again, once for each candidate and a few times more. Whatever it does on the way,"
+    " such as writing checkpoints or logging to a tracker, will happen again."
+)
+
+
+def can_optimize(info: RunInfo) -> bool:
+    return info.command is not None and bool(info.steps)
+
+
+class OptimizePage(View):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent)
+        self.result = Optimization()
+        self.start_button = button("Optimize…", self.ask, "primary")
+        self.export_button = button("Export tuned.py…", lambda: export_tuned(self, state, self.result.run))
+        self.budget = QSpinBox(minimum=1, maximum=86_400, value=round(DEFAULT_BUDGET_S), suffix=" s")
+        self.lossy = QCheckBox("Allow lossy")
+        self.lossy.setToolTip("Also try settings that trade precision, such as TF32 and fast math.")
+        self.own = QLineEdit(placeholderText="such as epilogue_fusion=false")
+        self.verdict = Label(wrap=True, selectable=True)
+        self.verdict_bar = Bar()
+        self.verdict_bar.row.addWidget(self.verdict, 1)
+        self.table = Table()
+        self.table.empty_text = "Each candidate setting gets a rerun of the script, and a row here."
+        controls = Bar(self.start_button, Label("Budget", "muted"), self.budget, self.lossy, Label("Also try", "muted"))
+        controls.row.addWidget(self.own, 1)
+        controls.row.addWidget(self.export_button)
+        content = QWidget()
+        stack_vertically(content, controls, self.verdict_bar, self.table).setStretch(2, 1)
+        self.body = ContentOrEmpty(content)
+        stack_vertically(self, self.body)
+        state.jobs.changed.connect(self._update_buttons)
+
+    def refresh(self) -> None:
+        run, session = self.state.run, self.state.session
+        self.state.jobs.drop(_JOB)
+        self._show([Optimization()])
+        if run is None or session is None or (run_id := run.id) is None or not can_optimize(run.info):
+            self.body.show_empty(
+                "This run has no script to rerun",
+                "Optimizing times the steps of a script that was profiled here, and has a loop.",
+                ("Profile a Script…", lambda: self.state.trigger("profile")),
+            )
+            return
+        self.body.show_content()
+        self.state.jobs.start(lambda _: session.results(run_id, Optimization.KIND, Optimization), self._show, key=_JOB)
+
+    def ask(self) -> None:
+        try:
+            extra = [parse_candidate(word) for word in self.own.text().split()]
+        except InputError as error:
+            self.state.report(error)
+            return
+        budget_s, allow_lossy, run = self.budget.value(), self.lossy.isChecked(), self.state.run
+
+        def work(path: Path, run_id: int, job: Job, trust: bool) -> tuple[Optimization, dict[int, RunInfo]]:
+            from workbench.services.optimize import OptimizeOptions, optimize
+
+            result = optimize(path, run_id, OptimizeOptions(budget_s, allow_lossy, extra, trust=trust), job)
+            return result, Session.open(path).runs()
+
+        def take(event: object) -> None:
+            if isinstance(event, OptionTried) and self.state.run is run:
+                self._show([Optimization([*self.result.trials, event.trial])])
+
+        def done(found: tuple[Optimization, dict[int, RunInfo]]) -> None:
+            self.state.jobs.noticed.emit("")
+            self.state.set_runs(found[1])
+            self._show([found[0]])
+
+        def start() -> None:
+            self._show([Optimization()])
+            start_trusted(self, self.state, "Optimizing", work, done, take)
+
+        confirm(self, SIDE_EFFECTS, "Rerun the Script", start)
+
+    def _show(self, results: list[Optimization]) -> None:
+        self.result = results[-1] if results else self.result
+        self.table.set_columns(_columns(self.result.trials))
+        self.verdict.setText("\n".join(optimization_lines(self.result)))
+        self.verdict_bar.setVisible(bool(self.verdict.text()))
+        self._update_buttons()
+
+    def _update_buttons(self) -> None:
+        self.start_button.setEnabled(not self.state.jobs.titled)
+        self.export_button.setEnabled(self.result.is_proved and not self.state.jobs.titled)
+
+
+def _columns(trials: list[OptionTrial]) -> list[Column]:
+    settings = ["\n".join(f"{name} = {value!r}" for name, value in trial.settings.items()) for trial in trials]
+    return [
+        Column("Candidate", list(map(option_name, trials)), tooltips=settings),
+        Column("Step", [trial.step_ns for trial in trials], format_time, bar=True),
+        Column("95% interval", [trial.interval_ns and interval(trial.interval_ns) for trial in trials]),
+        Column("Gain", [trial.speedup for trial in trials], "{:.3f}×".format),
+        Column("Compile", [trial.compile_s for trial in trials], "{:.1f} s".format),
+        Column("Peak memory", [trial.peak_bytes for trial in trials], format_bytes),
+        Column("Outputs", [trial.outputs and trial.outputs.replace("_", " ") for trial in trials]),
+        Column("Result", list(map(option_result, trials)), stretch=True, tooltips=[trial.message for trial in trials]),
+    ]
