@@ -36,7 +36,9 @@ def main():
             workbench("profile", "-o", session, script)
             result = json.loads(workbench("optimize", session, "--allow-lossy", "--skip", "thread", "--json"))
         for candidate in result["candidates"]:
-            print(f"{name:<14}{candidate['name']:<24}{candidate['status']:<10}{candidate['step_time_us'] or 0:>10.0f} us")
+            print(
+                f"{name:<14}{candidate['name']:<24}{candidate['status']:<10}{candidate['step_time_us'] or 0:>10.0f} us"
+            )
         results[name] = {"settings": result["settings"], "verification": result["verification"]}
     print(json.dumps(results))
 

@@ -1,0 +1,40 @@
+import math
+
+import pytest
+
+from workbench.analysis.agreement import judge_agreement
+from workbench.analysis.statistics import median_interval, speedup_between_runs, typical_step_ns
+
+
+def test_step_time_keeps_regular_slow_steps_but_not_a_checkpoint():
+    assert typical_step_ns([10] * 39 + [5000]) == 10
+    assert typical_step_ns([10, 10, 10, 25] * 10) == 13.75
+
+
+def test_the_medians_interval_is_the_textbook_pair_of_order_statistics():
+    estimate = median_interval(range(1, 16))
+    assert (estimate.low, estimate.value, estimate.high) == (4, 8, 12)
+    assert (median_interval([3, 1]).low, median_interval([3, 1]).high) == (1, 3)
+
+
+def test_the_interval_between_runs_is_students():
+    estimate = speedup_between_runs([math.exp(x) for x in (0.9, 1.0, 1.1)], [math.exp(x) for x in (-0.1, 0, 0.1)])
+    assert math.log(estimate.value) == pytest.approx(1)
+    assert math.log(estimate.high) - 1 == pytest.approx(2.776 * 0.1 * math.sqrt(2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("baselines", "tuned", "grade"),
+    [
+        ([1.0, 1.0], 1.0, "identical"),
+        ([1.0, 1.0], 1.0005, "within_noise"),
+        ([1.0, 1.0], 1.01, "different"),
+        ([1.0, 1.005], 1.01, "within_noise"),
+        ([1.0, 1.0], math.nan, "different"),
+        ([1.0, 2.0], 9.0, "not_comparable"),
+        ([0.0, 0.0], 0.0, "not_comparable"),
+    ],
+)
+def test_results_are_judged_against_the_baselines_own_spread(baselines, tuned, grade):
+    results = [{"losses": [[value]], "outputs": []} for value in (*baselines, tuned)]
+    assert judge_agreement(results[:2], results[2:], rounding=1e-3).grade == grade

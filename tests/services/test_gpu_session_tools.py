@@ -1,0 +1,57 @@
+"""What works on a session from an H100, on a machine that need not have one."""
+
+import ast
+import os
+import shutil
+
+import msgspec
+import pytest
+
+from tests.support import ROOT
+from workbench.model.errors import SetupError
+from workbench.model.job import Job
+from workbench.reports.reproducer import render_reproducer
+from workbench.reports.tuned_script import render_tuned
+from workbench.services import ncu
+from workbench.services.tune import TuneOptions, tune
+from workbench.store.session import Session
+
+
+@pytest.fixture
+def path(tmp_path):
+    return type(tmp_path)(shutil.copy(ROOT / "tests/fixtures/sessions/gpt2_train.kwb", tmp_path))
+
+
+def test_tuning_without_its_gpu_says_so_and_changes_nothing(path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    trials = Session.open(path).trials(1)
+    with pytest.raises(SetupError, match="finds no GPU"):
+        tune(path, None, TuneOptions(trust=True, compilers=1), Job())
+    assert Session.open(path).trials(1) == trials
+
+
+def test_ncu_that_is_missing_or_not_permitted_gets_a_clear_message(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(ncu, "_USUAL_PLACES", (str(tmp_path), str(tmp_path)))
+    monkeypatch.setenv("PATH", os.devnull)
+    with pytest.raises(SetupError, match="ncu was not found"):
+        ncu.collect_counters(path, None, ncu.NcuOptions(trust=True), Job())
+    stand_in = tmp_path / "ncu"
+    stand_in.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\necho "==ERROR== ERR_NVGPUCTRPERM"\nexit 1\n')
+    stand_in.chmod(0o755)
+    with pytest.raises(SetupError, match="may not read the GPU's performance counters"):
+        ncu.collect_counters(path, None, ncu.NcuOptions(trust=True), Job())
+    assert "--clock-control none" in (tmp_path / "arguments").read_text()
+
+
+def test_names_never_become_code_in_exported_python(path):
+    session = Session.open(path)
+    info, kernels = session.info(1), session.kernels(1)
+    attack = "x'''\"\"\"\nboom()\r\x0cboom()#"
+    info.device = msgspec.structs.replace(info.device, name=attack)
+    for kernel in (kernel for kernel in kernels if kernel.replay and kernel.code):
+        kernel.name = kernel.short_name = kernel.replay.cases[0].arguments[0].name = attack
+        kernel.code += attack
+    replayable = [kernel for kernel in kernels if kernel.replay]
+    for text in (render_tuned(info, kernels, session.outcomes(1)), render_reproducer(info, replayable, session.tensor)):
+        assert "boom" in text
+        assert not [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name) and "boom" in node.id]
