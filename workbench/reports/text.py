@@ -19,7 +19,7 @@ def render_text(report: RunReport, width: int = 120, top: int | None = 15) -> st
     sections = [_summary(report), _findings(report, width), _kernels(report, width, top), _tuning(report, width, top)]
     sections += [_verification(report, width), *(_measured(table, width, top) for table in report.measured)]
     sections += [_memory(memory, width) for memory in report.memory]
-    sections.append(line for warning in report.info.warnings for line in _paragraph(f"Warning: {warning}", width))
+    sections.append(line for warning in report.info.warnings for line in paragraph(f"Warning: {warning}", width))
     return "\n\n".join(text for section in sections if (text := "\n".join(section)))
 
 
@@ -47,24 +47,24 @@ def _findings(report: RunReport, width: int) -> Iterator[str]:
     yield "Findings"
     for rank, finding in enumerate(report.findings, 1):
         heading = f"{rank}. {finding.title} [{finding.kind}, {facts.saving(finding)}]"
-        yield from _paragraph(heading, width, "  ", hang=3)
+        yield from paragraph(heading, width, "  ", hang=3)
         for text in (" ".join(finding.evidence), f"Where: {finding.place.label}", f"Next: {finding.action}"):
-            yield from _paragraph(text, width, "     ", hang=0)
+            yield from paragraph(text, width, "     ", hang=0)
     if not report.findings:
         yield f"  {facts.NO_FINDINGS}"
     if report.tuning_reach:
-        yield from _paragraph(f"{report.tuning_reach} {report.step_note}", width, "  ", hang=0)
+        yield from paragraph(f"{report.tuning_reach} {report.step_note}", width, "  ", hang=0)
 
 
 def _verification(report: RunReport, width: int) -> Iterator[str]:
     if report.verification is not None:
         yield "Verification"
         for line in verification_lines(report.verification):
-            yield from _paragraph(line, width, "  ")
+            yield from paragraph(line, width, "  ")
 
 
 def _measured(table: TextTable, width: int, top: int | None) -> Iterator[str]:
-    yield from _table(table.header, table.alignments, table.rows[:top], width)
+    yield from aligned(table.header, table.alignments, table.rows[:top], width)
     if top is not None and len(table.rows) > top:
         yield f"  and {len(table.rows) - top:,} more"
 
@@ -85,7 +85,7 @@ def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
         for kernel in [rated.kernel]
     ]
     header = ("Kernel", "Category", "Calls", "Total", "Share", "Bandwidth", "Of roof", "Source")
-    yield from _table(header, "<<>>>>><", rows, width)
+    yield from aligned(header, "<<>>>>><", rows, width)
     if rest := report.kernels[len(rows) :]:
         yield f"  and {len(rest):,} more, with {format_time(sum(kernel.total_ns for kernel in rest))} between them"
     if any(rated.efficiency.is_above_roof for rated in report.rated[:top]):
@@ -106,7 +106,7 @@ def _tuning(report: RunReport, width: int, top: int | None) -> Iterator[str]:
         for tuned in report.tuning[:top]
         for faster in [tuned.outcome.verdict == Verdict.FASTER]
     ]
-    yield from _table(("Tuned kernel", "Before", "After", "Result", "Config or reason"), "<>><<", rows, width)
+    yield from aligned(("Tuned kernel", "Before", "After", "Result", "Config or reason"), "<>><<", rows, width)
     if len(report.tuning) > len(rows):
         yield f"  and {len(report.tuning) - len(rows):,} more"
     if report.tuning_saving_ns:
@@ -117,13 +117,13 @@ def _memory(memory: MemoryReport, width: int) -> Iterator[str]:
     reserved = "" if memory.reserved_bytes is None else f", {format_bytes(memory.reserved_bytes)} reserved at the end"
     yield f"Memory on {memory.device}: {format_bytes(memory.peak_bytes)} at the peak{reserved}"
     rows = [(holder.label, format_bytes(holder.bytes), f"{holder.count:,}") for holder in memory.holders]
-    yield from _table(("Held at the peak by", "Size", "Allocations"), "<>>", rows[:_HOLDERS_SHOWN], width)
+    yield from aligned(("Held at the peak by", "Size", "Allocations"), "<>>", rows[:_HOLDERS_SHOWN], width)
     for alert in memory.alerts:
         if alert.is_failure:  # growth is among the findings
-            yield from _paragraph(f"{alert.headline}. {alert.text}", width, indent="  ")
+            yield from paragraph(f"{alert.headline}. {alert.text}", width, indent="  ")
 
 
-def _paragraph(text: str, width: int, indent: str = "", hang: int = 2) -> list[str]:
+def paragraph(text: str, width: int, indent: str = "", hang: int = 2) -> list[str]:
     return textwrap.wrap(
         text,
         width,
@@ -134,7 +134,7 @@ def _paragraph(text: str, width: int, indent: str = "", hang: int = 2) -> list[s
     )
 
 
-def _table(header: Sequence[str], alignments: str, rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+def aligned(header: Sequence[str], alignments: str, rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
     """The first column gives way where the table is too wide."""
     if not rows:
         return

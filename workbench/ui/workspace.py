@@ -175,7 +175,7 @@ class Workspace(QObject):
         def work(job: Job) -> None:
             from workbench.services.export import export
 
-            export(session, run_id, path)
+            export(session, run_id, path, job=job)
 
         self.state.jobs.start(work, lambda _: self.said.emit(f"Wrote {path}"), title=f"Exporting {path.name}")
 

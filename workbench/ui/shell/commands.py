@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from workbench.ui.window import MainWindow
 
 OPENABLE = "Sessions, traces and snapshots (*.kwb *.json *.gz *.zst *.pickle *.pkl *.csv)"
-REPORT_ENDINGS = {"HTML report": ".html"}
 
 
 def open_files(window: "MainWindow") -> None:
@@ -40,10 +39,6 @@ def _suggested_name(window: "MainWindow") -> str:
 
 def save_as(window: "MainWindow") -> None:
     ask_save_path(window, "Save Session As", _suggested_name(window), {"Session": ".kwb"}, window.workspace.save_as)
-
-
-def export(window: "MainWindow") -> None:
-    ask_save_path(window, "Export Report", _suggested_name(window), REPORT_ENDINGS, window.workspace.export)
 
 
 def close_session(window: "MainWindow") -> None:
