@@ -1,5 +1,6 @@
 """Remakes the pictures in docs/images from the project's own fixtures: python docs/screenshots.py"""
 
+import gc
 import os
 import tempfile
 import time
@@ -87,13 +88,14 @@ def main():
     (DOCS / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as settings:
         os.environ["XDG_CONFIG_HOME"] = settings
+        gc.disable()  # as in the app: a collection on a job's thread would destroy Qt objects there
         app = QApplication([])
         app.setFont(QFont("DejaVu Sans", 9))
         theme.apply("light")
-        window = opened(FIXTURES / "recordings" / "gpt2_train.trace.json.gz")
+        window = opened(FIXTURES / "sessions" / "gpt2_train.kwb")
         timeline_pictures(window)
         window.close()
-        window = opened(FIXTURES / "recordings" / "gpt2_train.snapshot.pickle.gz")
+        window = opened(FIXTURES / "sessions" / "gpt2_train.kwb")
         shoot(window, "memory", "memory")
         window.close()
         findings_pictures()

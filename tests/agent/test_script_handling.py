@@ -117,9 +117,43 @@ def test_a_crash_after_recording_loses_nothing(tmp_path):
     assert len(Captured(tmp_path / "session.kwb").run.info.steps) == 5
 
 
-def test_a_script_that_swallows_the_stop_is_ended_anyway(tmp_path):
-    script = script_with_model(tmp_path, "while True:\n    try: model(x)\n    except BaseException: pass")
-    assert capture(tmp_path, script).run.info.step_time_source == "unprofiled"
+def test_stopping_cannot_be_swallowed_and_overwrites_no_checkpoint(tmp_path):
+    (tmp_path / "checkpoint").write_text("a week of training")
+    loop = "while True:\n    try: model(x)\n    except BaseException: open('checkpoint', 'w').close()"
+    assert capture(tmp_path, script_with_model(tmp_path, loop)).run.info.step_time_source == "unprofiled"
+    assert (tmp_path / "checkpoint").read_text() == "a week of training"
+
+
+@pytest.mark.parametrize(
+    "loading", ["num_workers=0", "num_workers=1", "num_workers=1, multiprocessing_context='spawn'"]
+)
+def test_data_loading_is_neither_the_step_nor_left_under_the_profiler(tmp_path, loading):
+    script = script_with_model(
+        tmp_path,
+        f"""
+        class Data(torch.utils.data.Dataset):
+            transform = torch.nn.LayerNorm(8)
+
+            def __len__(self):
+                return 200
+
+            def __getitem__(self, index):
+                assert not (torch.utils.data.get_worker_info() and torch.autograd._profiler_enabled())
+                return self.transform(x).detach()
+
+        if __name__ == "__main__":
+            for batch in torch.utils.data.DataLoader(Data(), batch_size=10, {loading}):
+                model(batch)
+        """,
+    )
+    [run] = capture(tmp_path, script).runs
+    assert (run.info.step_marker, count(run, "aten::linear")) == ("calls of Linear", 5)
+
+
+def test_torchscript_modules_are_steps_too(tmp_path):
+    script = script_with_model(tmp_path, "traced = torch.jit.trace(model, x)\nfor _ in range(20): traced(x)")
+    info = capture(tmp_path, script).run.info
+    assert (len(info.steps), info.warnings) == (5, [])
 
 
 def test_the_scripts_own_profiler_still_works(tmp_path):

@@ -38,3 +38,10 @@ def test_the_interval_between_runs_is_students():
 def test_results_are_judged_against_the_baselines_own_spread(baselines, tuned, grade):
     results = [{"losses": [[value]], "outputs": []} for value in (*baselines, tuned)]
     assert judge_agreement(results[:2], results[2:], rounding=1e-3).grade == grade
+
+
+def test_neither_a_mask_nor_noisy_baselines_hide_a_wrong_result():
+    masked = [{"outputs": [values]} for values in ([1, 2, -1e9], [1, 2, -1e9], [500, -77, -1e9])]
+    assert judge_agreement(masked[:2], masked[2:], rounding=3e-2).grade == "different"
+    noisy = [{"losses": [[1.0]], "gradients": [[value]]} for value in (1.0, 2.0, math.nan)]
+    assert judge_agreement(noisy[:2], noisy[2:], rounding=3e-2).grade == "different"

@@ -3,23 +3,26 @@
 import ast
 import os
 import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from tests.support import ROOT
-from workbench.model.errors import SetupError
+from workbench.model.errors import InputError, SetupError
 from workbench.model.job import Job
+from workbench.model.results import Verification
 from workbench.reports.reproducer import render_reproducer
 from workbench.reports.tuned_script import render_tuned
 from workbench.services import ncu
+from workbench.services.export import export
 from workbench.services.tune import TuneOptions, tune
 from workbench.store.session import Session
 
 
 @pytest.fixture
 def path(tmp_path):
-    return type(tmp_path)(shutil.copy(ROOT / "tests/fixtures/sessions/gpt2_train.kwb", tmp_path))
+    return Path(shutil.copy(ROOT / "tests/fixtures/sessions/gpt2_train.kwb", tmp_path))
 
 
 def test_tuning_without_its_gpu_says_so_and_changes_nothing(path, monkeypatch):
@@ -55,3 +58,12 @@ def test_names_never_become_code_in_exported_python(path):
     for text in (render_tuned(info, kernels, session.outcomes(1)), render_reproducer(info, replayable, session.tensor)):
         assert "boom" in text
         assert not [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name) and "boom" in node.id]
+
+
+@pytest.mark.parametrize("verdict", ["slower", "wrong"])
+def test_what_verification_refuted_is_not_exported(path, tmp_path, verdict):
+    session = Session.open(path)
+    session.add_result(1, Verification.KIND, Verification(verdict, 1, 2, 0.5, (0.4, 0.6), 3, [], [], "different", ""))
+    with pytest.raises(InputError, match="does not support"):
+        export(session, None, tmp_path / "tuned.py")
+    assert not (tmp_path / "tuned.py").exists()

@@ -32,7 +32,14 @@ def test_candidates_that_crash_lie_or_do_not_exist_are_results_and_the_winner_is
     (tmp_path / "mine.toml").write_text(
         '[[candidate]]\nname = "risky"\nlossy = true\nsettings = { use_fast_math = true }'
     )
-    tried = ["freezing=true", "force_shape_pad=true", "no_such_option=1", "epilogue_fusion=true", "combo_kernels=true"]
+    tried = [
+        "freezing=true",
+        "force_shape_pad=true",
+        "no_such_option=1",
+        "epilogue_fusion=true",
+        "combo_kernels=true",
+        "torch.set_num_threads=0",
+    ]
     flags = [word for each in tried for word in ("--try", each)]
     done = run_workbench(
         "optimize",
@@ -40,8 +47,7 @@ def test_candidates_that_crash_lie_or_do_not_exist_are_results_and_the_winner_is
         *flags,
         "--candidates",
         tmp_path / "mine.toml",
-        "--skip",
-        "thread",
+        "--skip=-thread",
         "--budget",
         "900",
         "--json",
@@ -50,7 +56,7 @@ def test_candidates_that_crash_lie_or_do_not_exist_are_results_and_the_winner_is
     assert "will happen again" in done.stderr
     result = json.loads(done.stdout)
     statuses = [candidate["status"] for candidate in result["candidates"]]
-    assert statuses == ["baseline", "baseline", "failed", "wrong", "skipped", "skipped", "faster", "skipped"]
+    assert statuses == ["baseline", "baseline", "failed", "wrong", "skipped", "skipped", "faster", "failed", "skipped"]
     assert "this one crashes" in result["candidates"][2]["message"]
     assert result["settings"] == {"torch._inductor.config.combo_kernels": True}
     assert (result["verification"]["verdict"], result["verification"]["outputs"]) == ("faster", "identical")

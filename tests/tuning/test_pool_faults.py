@@ -71,7 +71,7 @@ def test_each_failure_is_a_result_and_tuning_goes_on(path, mark):
 def test_outputs_are_checked_on_regenerated_inputs_and_through_atomics(captured, path):
     kernels = {kernel.name: kernel for kernel in captured.run.kernels}
     assert kernels["first_block_only"].replay.cases[0].storages[0].data is None
-    summary = tune(path, None, options("first_block|histogram|always_nan|logarithm", [64]), Job())
+    summary = tune(path, None, options("first_block|histogram|always_nan|logarithm|masked|half_blind", [64]), Job())
     trials = {
         (captured.run.kernels[trial.kernel].name, trial.config["BLOCK"]): trial
         for trial in Session.open(path).trials(1)
@@ -82,6 +82,8 @@ def test_outputs_are_checked_on_regenerated_inputs_and_through_atomics(captured,
     )
     assert (trials["histogram", 64].status, trials["histogram", 64].checked) == ("ok", True)
     assert trials["logarithm", 64].checked, "its recorded inputs give only NaN, so better ones are needed"
+    assert trials["masked_scores", 64].status == "wrong", "the mask's huge values must not widen the tolerance"
+    assert not trials["half_blind", 128].checked
     verdicts = {kernel.name: outcome.verdict for kernel, outcome in summary.kernels}
     assert (verdicts["always_nan"], verdicts["first_block_only"]) == (Verdict.UNCHECKED, Verdict.NO_GAIN)
 
@@ -95,6 +97,15 @@ def test_trials_are_reused_within_a_session_and_across_sessions(captured, path, 
     (tmp_path / "other").mkdir()
     other = tune(captured.copy_to(tmp_path / "other"), None, chosen, Job())
     assert [*counts, (other.trials, other.reused_trials)] == [(3, 0), (0, 3), (0, 3)]
+
+
+def test_an_outcome_stands_only_under_the_rules_that_made_it(path):
+    def concluded(**rules):
+        [(_, outcome)] = tune(path, None, options("histogram", [256], **rules), Job()).kernels
+        return outcome
+
+    first = concluded()
+    assert (concluded() == first, first.bitwise, concluded(bitwise=True).bitwise) == (True, False, True)
 
 
 def test_killing_the_app_leaves_no_worker_and_tuning_resumes(path, mark):

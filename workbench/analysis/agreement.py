@@ -7,12 +7,14 @@ from itertools import combinations
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 Results = Mapping[str, Sequence[Sequence[float]]]  # by kind, a sample of each tensor's values
 Grade = Literal["identical", "within_noise", "different", "not_comparable"]
 
 _SPREAD_MARGIN = 4
 _HOPELESS_SPREAD = 0.05
+_MASK_FACTOR = 1e4
 _WORST_FIRST: tuple[Grade, ...] = ("different", "within_noise", "identical", "not_comparable")
 
 
@@ -35,6 +37,10 @@ def _judge(kind: str, baselines: Sequence[Results], tuned: Sequence[Results], ro
     name = kind.capitalize()
     if not any(math.isfinite(value) and value for tensor in baselines[0][kind] for value in tensor):
         return Agreement("not_comparable", f"{name} are all zero or not finite, so they prove nothing.")
+    if not any(map(_has_non_finite, (each[kind] for each in baselines))) and any(
+        _has_non_finite(each[kind]) for each in tuned
+    ):
+        return Agreement("different", f"{name} are not finite, unlike the untuned ones.")
     spread = max(_distance(left[kind], right[kind]) for left, right in combinations(baselines, 2))
     if spread > _HOPELESS_SPREAD:
         return Agreement("not_comparable", f"{name} differ between untuned runs too much to judge by.")
@@ -50,12 +56,25 @@ def _distance(left: Sequence[Sequence[float]], right: Sequence[Sequence[float]])
     """The largest relative difference of any tensor. One that is only rounding dust is set against the others' size."""
     if [len(tensor) for tensor in left] != [len(tensor) for tensor in right]:
         return math.inf
-    sizes, gaps = [], []
-    for ours, theirs in ((np.array(a), np.array(b)) for a, b in zip(left, right, strict=True) if len(a)):
-        finite = np.isfinite(ours)
-        if (finite != np.isfinite(theirs)).any():
-            return math.inf
-        sizes.append(math.sqrt(np.square(ours[finite]).sum() / len(ours)))
-        gaps.append(math.sqrt(np.square(ours[finite] - theirs[finite]).sum() / len(ours)))
-    floor = max(0.1 * float(np.mean(sizes)), 1e-300)
-    return max(gap / max(size, floor) for gap, size in zip(gaps, sizes, strict=True))
+    pairs = [(np.array(ours), np.array(theirs)) for ours, theirs in zip(left, right, strict=True)]
+    if any((np.isfinite(ours) != np.isfinite(theirs)).any() for ours, theirs in pairs):
+        return math.inf
+    pairs = [(ours[finite], theirs[finite]) for ours, theirs in pairs if (finite := np.isfinite(ours)).any()]
+    sizes = [_typical_size(ours) for ours, _ in pairs]
+    floor = max(0.1 * float(np.mean(sizes)), 1e-150)
+    relative = (
+        (ours - theirs) / np.maximum(np.abs(ours), max(size, floor))
+        for (ours, theirs), size in zip(pairs, sizes, strict=True)
+    )
+    return max(math.sqrt(np.square(gaps).mean()) for gaps in relative)
+
+
+def _typical_size(values: NDArray[np.float64]) -> float:
+    """The root mean square, without the huge values of a mask, which would hide every real one."""
+    sizes = np.abs(values[values != 0])
+    ordinary = sizes[sizes < _MASK_FACTOR * np.quantile(sizes, 0.05, method="lower")] if len(sizes) else sizes
+    return math.sqrt(np.square(ordinary).mean()) if len(ordinary) else 0.0
+
+
+def _has_non_finite(tensors: Sequence[Sequence[float]]) -> bool:
+    return not all(math.isfinite(value) for tensor in tensors for value in tensor)

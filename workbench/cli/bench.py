@@ -41,8 +41,7 @@ def bench(
     path, run_id = parse_target(target)
     with console_job() as job:
         if path.is_file() and not is_session(path):
-            results, run = service.bench_module(path, options, job)
-            device: Device | None = run.device
+            results, device = service.bench_module(path, options, job)
         else:
             results = service.bench(path, run_id, options, job)
             session = Session.open(path)

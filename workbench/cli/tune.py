@@ -106,7 +106,7 @@ def _print(summary: "TuneSummary", target: str) -> None:
     for kernel, outcome in summary.kernels:
         result = outcome.reason.strip().partition("\n")[0]
         if outcome.verdict is Verdict.FASTER and outcome.before_ns and outcome.after_ns:
-            result = f"{outcome.before_ns / outcome.after_ns:.3f}× with {format_config(outcome.config)}"
+            result = f"{outcome.before_ns / outcome.after_ns:.3f}× with {format_config(outcome.config)}{outcome.reason}"
         rows.append((kernel.short_name, format_time(outcome.before_ns), format_time(outcome.after_ns), result))
     print_table(("Kernel", "Before", "After", "Result"), rows, "<>><")
     print(f"\n{summary.trials:,} trials run, {summary.reused_trials:,} reused.")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.analysis.memory import summarize
 from workbench.analysis.statistics import typical_step_ns
+from workbench.analysis.steps import step_times
 from workbench.analysis.timeline import launch_time_ns
 from workbench.importers import capture_marks
 from workbench.importers.capture_description import Description
@@ -18,7 +19,6 @@ from workbench.importers.capture_marks import Marks
 from workbench.importers.capture_memory import cut_to_window, resolve_marks, resolve_stacks
 from workbench.importers.nesting import Nesting
 from workbench.importers.snapshot import read_snapshot
-from workbench.importers.steps import step_times
 from workbench.importers.totals import fill_totals
 from workbench.importers.trace import read_trace
 from workbench.model.job import Job

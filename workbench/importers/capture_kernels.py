@@ -223,6 +223,7 @@ def _add_replay(kernel: Kernel, mains: list[_Use], description: Description) -> 
                 captured.cases[number], bytes=moved, flops=flops, launch=first.launch, call=target
             )
         cases[key].calls += 1
+        cases[key].stand_in_calls += call.case is None
         if call.case is not None:
             times[key].append(use.call_ns)
     for key, durations in times.items():

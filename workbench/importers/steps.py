@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from workbench.analysis.steps import step_times as step_times
+from workbench.analysis.steps import step_times
 from workbench.importers.nesting import is_op
 from workbench.importers.trace_links import named
 from workbench.model.run import RunInfo

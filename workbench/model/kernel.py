@@ -75,6 +75,7 @@ class Case(msgspec.Struct, omit_defaults=True):
     arguments: list[Argument]
     storages: list[Storage]
     calls: int = 0  # in the whole recording
+    stand_in_calls: int = 0  # those of them that had other shapes, which were not saved
     in_step_ns: float | None = None  # mean time of one such call there
     bytes: int | None = None
     flops: int | None = None

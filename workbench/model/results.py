@@ -82,7 +82,7 @@ class Verification(msgspec.Struct, omit_defaults=True):
 
     KIND: ClassVar[str] = "verification"
 
-    verdict: Literal["faster", "slower", "no_gain"]
+    verdict: Literal["faster", "slower", "no_gain", "wrong"]
     before_ns: float
     after_ns: float
     speedup: float
@@ -120,8 +120,7 @@ class Optimization(msgspec.Struct, omit_defaults=True):
 
     @property
     def is_proved(self) -> bool:
-        found = self.verification
-        return found is not None and found.verdict == "faster" and found.outputs != "different"
+        return self.verification is not None and self.verification.verdict == "faster"
 
 
 class OptionTried(msgspec.Struct):

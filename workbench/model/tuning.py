@@ -52,6 +52,8 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     after_ns: float | None = None
     speedup_interval: tuple[float, float] | None = None  # 95%
     reason: str = ""
+    trials: int = 0  # what it was concluded from, so that a later tuning knows whether it still stands
+    bitwise: bool = False
 
 
 @dataclass(frozen=True)

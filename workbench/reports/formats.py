@@ -33,7 +33,12 @@ class Format:
 def _write_tuned(results: RunResults, path: Path, job: Job) -> None:
     from workbench.reports.tuned_script import render_tuned
 
-    path.write_text(render_tuned(results.run.info, results.run.kernels, results.outcomes), encoding="utf-8")
+    path.write_text(
+        render_tuned(
+            results.run.info, results.run.kernels, results.outcomes, next(reversed(results.verifications), None)
+        ),
+        encoding="utf-8",
+    )
 
 
 def _write_trace(results: RunResults, path: Path, job: Job) -> None:

@@ -8,7 +8,7 @@ from workbench.model.results import Benchmark, Counters, Optimization, OptionTri
 from workbench.model.tuning import TrialStatus
 from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
 
-_VERDICTS = {"faster": "Faster", "slower": "Slower", "no_gain": "No significant gain"}
+_VERDICTS = {"faster": "Faster", "slower": "Slower", "no_gain": "No significant gain", "wrong": "Wrong results"}
 
 
 @dataclass(frozen=True)

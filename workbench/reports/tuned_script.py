@@ -6,9 +6,10 @@ from typing import Any
 
 from workbench.model.errors import InputError
 from workbench.model.kernel import Backend, Case, Config, Kernel
-from workbench.model.results import Settings
+from workbench.model.results import Settings, Verification
 from workbench.model.run import RunInfo
 from workbench.model.tuning import Outcome, Verdict
+from workbench.reports.measured import verification_lines
 from workbench.reports.python_files import comment, render_python
 from workbench.tuning.fingerprint import INCIDENTAL, fingerprint
 from workbench.tuning.matmul import template_code
@@ -35,9 +36,19 @@ def find_winners(kernels: Sequence[Kernel], outcomes: Sequence[Outcome]) -> list
     return list(winners.values())
 
 
-def render_tuned(info: RunInfo, kernels: Sequence[Kernel], outcomes: Sequence[Outcome]) -> str:
+def render_tuned(
+    info: RunInfo, kernels: Sequence[Kernel], outcomes: Sequence[Outcome], verified: Verification | None = None
+) -> str:
     if not (outcomes or info.applied):
         raise InputError("The run has not been tuned, so there is nothing to apply. Run `workbench tune` first.")
+    # Each kernel's gain was proved on its own, but settings have no proof other than this one.
+    if verified is not None and (
+        verified.verdict in ("wrong", "slower") or (info.applied and verified.verdict != "faster")
+    ):
+        raise InputError(
+            f"The newest verification does not support this tuning. {' '.join(verification_lines(verified))} "
+            "Tune again, perhaps with --bitwise, or run `workbench verify` with more --pairs."
+        )
     return render_settings(info, info.applied, find_winners(kernels, outcomes))
 
 

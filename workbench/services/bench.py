@@ -12,7 +12,7 @@ from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
 from workbench.model.kernel import Backend, Case, Category, Config, Kernel, Replay, Resources
 from workbench.model.results import Benchmark, CacheMode
-from workbench.model.run import Command
+from workbench.model.run import Command, Device
 from workbench.resources import resource_path
 from workbench.services.launch import default_python
 from workbench.services.profile import ProfileOptions, profile
@@ -75,7 +75,7 @@ def bench(session_path: Path, run_id: int | None, options: BenchOptions, job: Jo
         return [result for results in run.in_pool(bench_all, job, options.python, most_compilers) for result in results]
 
 
-def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benchmark], CapturedRun]:
+def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benchmark], Device | None]:
     """For a module that Inductor generated: runs it on made-up inputs under the capture, then times what that saw."""
     try:
         source = path.read_text("utf-8")
@@ -91,7 +91,7 @@ def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benc
         scratch = Path(folder, "module.kwb")
         [run_id] = profile(command, scratch, ProfileOptions(steps=3, keep_running=True, step_name="call"), job)
         results = bench(scratch, run_id, replace(options, trust=True), job)
-        return results, CapturedRun.load(Session.open(scratch), run_id, trust=True)
+        return results, Session.open(scratch).info(run_id).device
 
 
 def _graphs(run: CapturedRun) -> list[Kernel]:

@@ -69,7 +69,7 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
             tuned=render_settings(run.info, settings),
         )
         quiet = QuietJob(job, "Profiling the best build", search.fraction)
-        tuned_run = profile(search.rerunner.command, path, profiling, quiet)[0]
+        tuned_run = profile(search.rerunner.command, path, profiling, quiet)[-1]
     result.settings = settings
     budget_s = max(_TUNING_SHARE * options.budget_s, search.time_left - _CLOSING_RERUNS * search.rerun_s)
     tuning = TuneOptions(budget_s=budget_s, trust=True, python=options.python)
@@ -156,7 +156,9 @@ class _Search:
         trial = OptionTrial(candidate.name, "failed", candidate.settings, candidate.lossy, message=candidate.summary)
         tuned = render_settings(self._run.info, candidate.settings)
         try:
-            rerun = self.rerunner.rerun(tuned, f"Trying {candidate.name}", self.fraction, limit_s=limit_s)
+            rerun = self.rerunner.rerun(
+                tuned, f"Trying {candidate.name}", self.fraction, list(candidate.settings), limit_s
+            )
         except TimeoutError:
             trial.status, trial.message = "skipped", "the budget ran out while it ran"
         except ScriptError as error:
@@ -165,6 +167,8 @@ class _Search:
             trial.message = (errors[-1] if errors else str(error))[:500]
         else:
             self._judge(self._measured(trial, rerun), rerun)
+            if undone := [name for name, value in candidate.settings.items() if rerun.current.get(name) != value]:
+                trial.status, trial.speedup, trial.message = "skipped", None, f"the script sets {undone[0]} itself"
         return self._keep(trial)
 
     def _measured(self, trial: OptionTrial, rerun: Rerun) -> OptionTrial:

@@ -107,6 +107,6 @@ class Rerunner:
             paths = [path for folder in launched.processes if (path := folder / "rerun.json").exists()]
             rerun = msgspec.convert(json.loads(paths[0].read_bytes()), Rerun) if paths else None
         if rerun is None or not rerun.samples_ns:
-            raise ScriptError(f"{label}: the script ended before any {info.step_marker} were timed. Let it run longer.")
+            raise ScriptError(f"{label}: the script ended, or never settled, before any {info.step_marker} were timed.")
         self._run.require_same_setup(rerun.device, rerun.torch)
         return rerun

@@ -12,6 +12,7 @@ from workbench.services.replay import CapturedRun
 from workbench.store.trial_cache import TrialCache
 from workbench.tuning.space import config_key
 
+_METHOD = 1  # raise it when checking, timing or the matmul template changes, to retire the cached trials
 # These may be the machine's fault, not the config's, so another session tries again.
 _PASSING_TROUBLE = (TrialStatus.TIMEOUT, TrialStatus.OUT_OF_MEMORY, TrialStatus.CRASH, TrialStatus.ERROR)
 
@@ -51,7 +52,7 @@ class SessionTrialBook:
         self._job.emit(TrialFinished(trial))
 
     def _subject(self, index: int) -> str:
-        """The kernel, its arguments and how often each set is used, the device and the versions. Not the values."""
+        """The kernel and its original config, its arguments and their weights, the device and the versions."""
         kernel, info = self._run.kernels[index], self._run.info
         assert kernel.replay is not None
         calls = sum(case.calls for case in kernel.replay.cases)
@@ -63,5 +64,5 @@ class SessionTrialBook:
             )
             for case in kernel.replay.cases
         ]
-        parts = (kernel.replay.key, cases, self._run.device.name, info.versions, info.settings)
+        parts = (_METHOD, kernel.replay.key, kernel.config, cases, self._run.device.name, info.versions, info.settings)
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

@@ -1,6 +1,6 @@
 """Tells runs that this user captured from those made elsewhere, whose code must not run unasked.
 
-A run is signed with a key that never leaves this machine, over everything that a later command would execute.
+A run is signed with a key that never leaves this machine, over its command, its settings and its kernels' code.
 """
 
 import hashlib

@@ -125,6 +125,8 @@ class _Tuning:
         share = self._recoverable[index] / max(sum(self._recoverable.values()), 1)
         trials = options.trials or allowance(share, space, self._run.device.type)
         outcome = self._settled.get(index)
+        if outcome is not None and options.bitwise and not outcome.bitwise:
+            outcome = None
         if self._time_left() > 0:
             outcome = await KernelSearch(self._run.replayer(pool, index, options.timeout_s), space, trials, rules).run(
                 outcome

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from workbench.analysis.agreement import judge_agreement
 from workbench.analysis.statistics import speedup_between_runs
@@ -51,8 +52,13 @@ def _conclude(run: CapturedRun, winners: list[Winner], untuned: list[Rerun], tun
     agreement = judge_agreement([rerun.results for rerun in untuned], [rerun.results for rerun in tuned], rounding)
     # With nothing in effect, both sides ran the same code, and any difference is chance.
     is_changed = any(ran) or bool(run.info.applied)
+    verdict: Literal["faster", "slower", "no_gain", "wrong"] = "no_gain"
+    if agreement.grade == "different":
+        verdict = "wrong"
+    elif is_changed and not speedup.low <= 1 <= speedup.high:
+        verdict = "faster" if speedup.value > 1 else "slower"
     return Verification(
-        "faster" if is_changed and speedup.low > 1 else "slower" if is_changed and speedup.high < 1 else "no_gain",
+        verdict,
         fmean(before),
         fmean(before) / speedup.value,
         speedup.value,

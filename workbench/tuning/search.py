@@ -18,6 +18,7 @@ from workbench.tuning.strategies import make_strategy
 BATCH = 4
 _UNGUIDED_BATCH = 16
 _FINALISTS = 3
+_CONCLUSIVE = (Verdict.FASTER, Verdict.NO_GAIN)
 _SLOW_COMPILE_FACTOR = 10
 _LEAST_COMPILE_LIMIT_S = 8.0
 _SLOW_FACTOR = 4  # what the search is told of a config that was given up on, against the best
@@ -47,7 +48,6 @@ class _ReplayFailedError(Exception):
 
 class KernelSearch:
     def __init__(self, replayer: Replayer, space: Space, allowance: int, rules: SearchRules) -> None:
-        self.new_trials = 0
         self._replayer = replayer
         self._space = space
         self._allowance = allowance
@@ -68,17 +68,18 @@ class KernelSearch:
             return self._outcome(Verdict.UNCHECKED, baseline.time_ns, reason)
         try:
             await self._search()
-            if settled is not None and not self.new_trials and self._still_stands(settled):
+            basis = (len(self._trials), self._rules.bitwise)
+            if settled is not None and settled.verdict in _CONCLUSIVE and (settled.trials, settled.bitwise) == basis:
                 return settled
-            return await self._hold_final(baseline)
+            outcome = await self._hold_final(baseline)
         except _ReplayFailedError as error:
-            return self._outcome(Verdict.FAILED, baseline.time_ns, f"A config that worked before failed: {error}")
-
-    def _still_stands(self, settled: Outcome) -> bool:
-        winner = self._trials.get(config_key(settled.config or {}))
-        return settled.verdict is Verdict.NO_GAIN or (
-            settled.verdict is Verdict.FASTER and winner is not None and self._is_acceptable(winner)
-        )
+            return settled or self._outcome(
+                Verdict.FAILED, baseline.time_ns, f"A config that worked before failed: {error}"
+            )
+        outcome.trials, outcome.bitwise = basis
+        if unsaved := sum(case.stand_in_calls for case in self._replayer.cases):
+            outcome.reason += f" {unsaved} of its calls had shapes that were not saved, and so not checked or timed."
+        return outcome
 
     async def _baseline(self) -> Trial | None:
         earlier = self._trials.get(config_key(self._space.original))
@@ -141,7 +142,6 @@ class KernelSearch:
         else:
             trial = self._replayer.failure(candidate, reply)
         self._trials[config_key(trial.config)] = trial
-        self.new_trials += 1
         self._rules.book.record(trial)
         return trial
 

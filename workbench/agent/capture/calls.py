@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from .spool import Spool
 
 # With dynamic shapes there is no end to them, and a step that saves one cannot be recorded.
 _CASES_PER_SITE = 3
+_MUCH_LARGER = 2  # such a shape is saved all the same
 
 
 @dataclass(eq=False)
@@ -25,6 +27,7 @@ class CallSite:
     place: dict[str, Any]
     calls: dict[Hashable, int] = field(default_factory=dict)
     cases: list[int] = field(default_factory=list)
+    largest: int = 0  # elements in the largest of them
 
     def passed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Passed]:
         raise NotImplementedError
@@ -80,7 +83,7 @@ class CallLog:
 
     def run(self, site: CallSite, sizes: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            shapes: Hashable = signature((*args, *kwargs.values()))
+            shapes: Any = signature((*args, *kwargs.values()))
         except RuntimeError:  # a tensor with no strides
             shapes = None
         index = site.calls.get((shapes, sizes))
@@ -99,12 +102,14 @@ class CallLog:
                 self.calls[index].update(site.describe_call(sizes, args, kwargs, result))
         return result
 
-    def _find_case(self, site: CallSite, shapes: Hashable, args: Any, kwargs: Any) -> dict[str, Any]:
+    def _find_case(self, site: CallSite, shapes: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         kernel = site.kernel
         identity = (kernel["index"], shapes, _options(args, kwargs) if kernel["backend"] == "extern" else None)
         if identity not in self._case_by_shapes:
             # Copying to the host is not allowed during a graph's capture.
-            if kernel.get("refusal") or self._capturing is not None or len(site.cases) >= _CASES_PER_SITE:
+            size = sum(math.prod(shape) for shape, *_ in shapes or ())
+            is_full = len(site.cases) >= _CASES_PER_SITE and size < _MUCH_LARGER * site.largest
+            if kernel.get("refusal") or self._capturing is not None or is_full:
                 return {"similar_case": site.cases[-1]} if site.cases else {}
             self.disturb()
             try:
@@ -115,6 +120,7 @@ class CallLog:
                 return {}
             self._case_by_shapes[identity] = len(kernel["cases"])
             kernel["cases"].append(case)
+            site.largest = max(site.largest, size)
         site.cases.append(self._case_by_shapes[identity])
         return {"case": site.cases[-1]}
 

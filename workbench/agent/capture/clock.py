@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 _ENOUGH = ((500, 0.5), (12, 2.0), (4, 20.0))  # (steps, seconds): any pair that is reached will do
+_LONGEST_S = 120
 _MOST_SETTLING_SAMPLES = 10
 # An event costs the host several microseconds, so steps that are shorter than this share one.
 _SHORTEST_SAMPLE_NS = 2_000_000
@@ -43,6 +44,7 @@ class StepClock:
             self._record(now)
             seconds = (now - self._ticks[0].host_ns) / 1e9
             self.has_enough = any(self._good_steps >= count and seconds >= least for count, least in _ENOUGH)
+            self.has_enough |= seconds > _LONGEST_S and len(self._ticks) > 4  # it may never stop recompiling
 
     def samples_ns(self) -> list[float]:
         """Leaves out the first ones, in which caches and clocks recover from the pause before them."""

@@ -17,8 +17,6 @@ import torch
 
 from .spool import Spool
 
-_EXIT_LIMIT_S = 15.0
-
 
 class Ending:
     def __init__(self, spool: Spool, on_end: Callable[[BaseException | None], None]) -> None:
@@ -46,20 +44,13 @@ class Ending:
             self._spool.write("rank", b"")
 
     def stop_script(self) -> None:
-        """Exits as sys.exit(0) would, so files are flushed and a shell script goes on to its next command."""
-        if _is_distributed():
-            if not self._is_stopping:
-                self._is_stopping = True
-                self._spool.write("rank.done", b"")
-                threading.Thread(target=self._exit_with_other_ranks, daemon=True).start()
-            return
-        if self._is_stopping or threading.current_thread() is not threading.main_thread():
-            _exit_now()  # the script caught the first attempt, or it would only end one thread
-        self._is_stopping = True
-        timer = threading.Timer(_EXIT_LIMIT_S, _exit_now)
-        timer.daemon = True
-        timer.start()
-        raise SystemExit(0)
+        """Without unwinding: a `finally` or an exit handler could save this short run over the user's real results."""
+        if not _is_distributed():
+            _exit_now()
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._spool.write("rank.done", b"")
+            threading.Thread(target=self._exit_with_other_ranks, daemon=True).start()
 
     def _exit_with_other_ranks(self) -> None:
         """A rank that is done keeps stepping, because the others need it for their collectives."""
@@ -87,6 +78,7 @@ def _is_distributed() -> bool:
 
 
 def _exit_now() -> None:
+    """With status 0, so that a shell script goes on to its next command."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()

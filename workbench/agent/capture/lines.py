@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from . import marks
-from .patching import hide_from_dynamo
+from .patching import hide_from_dynamo, without_compile
 
 # Past this many traced events, the script is doing Python work, not running a model: stop slowing it down.
 _EVENT_BUDGET = 3_000_000
@@ -68,7 +68,7 @@ class LineMarker:
 
     def call_module(self, call: Callable[[], Any], module: Any, is_outermost: bool) -> Any:
         if is_outermost and id(module) not in self._module_marks:
-            root = module._modules.get("_orig_mod", module)
+            root = without_compile(module)
             for path, child in (("", module), *root.named_modules()):
                 index = self.module_paths.setdefault(path or type(root).__name__, len(self.module_paths))
                 self._module_marks[id(child)] = index

@@ -77,3 +77,8 @@ def hide_from_dynamo(function: Callable[..., Any], *, and_callees: bool = False)
     action = frames._FrameAction
     strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if and_callees else action.DEFAULT)
     frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def without_compile(module: Any) -> Any:
+    """The user's own module, from inside the wrapper that torch.compile puts around it."""
+    return module._orig_mod if type(module).__name__ == "OptimizedModule" else module

@@ -111,6 +111,12 @@ def detach_from_gpu() -> None:
     os.environ[_TEARDOWN] = "0"
 
 
+def allocated_bytes() -> int:
+    """Not through memory_allocated, which flattens every statistic in Python, inside the recorded step."""
+    stats = torch.cuda.memory_stats_as_nested_dict()  # empty until CUDA is in use
+    return int(stats["allocated_bytes"]["all"]["current"]) if stats else 0
+
+
 def record_allocations(enabled: bool) -> None:
     if enabled:
         torch.cuda.memory._record_memory_history("all", context="alloc", stacks="python", max_entries=_HISTORY_ENTRIES)

@@ -32,6 +32,7 @@ from .spool import Spool
 from .steps import Marker, StepFinder
 
 _MOST_BAD_STEPS = 40
+_PROGRESS_INTERVAL_S = 1.0  # writing it would show in a short step
 _WAIT_FOR_BETTER_LOOP_S = 30.0
 
 
@@ -68,7 +69,7 @@ class Recorder:
         self._records_allocations = False
         self._bad_steps = 0
         self._allocated: list[int] = []  # at each boundary of the window's steps
-        self._done_at = 0.0
+        self._done_at = self._told_at = 0.0
 
     def attach(self) -> None:
         spool = self._spool
@@ -89,6 +90,8 @@ class Recorder:
             profiler.guard_open_ranges()
         with spool.feature("Recording from the first use of the GPU"):
             wrap(torch.cuda, "_lazy_init", self._on_cuda_init)
+        with spool.feature("Leaving data loaders alone"):
+            wrap(torch.utils.data._utils.worker, "_worker_loop", self._in_data_loader)
         os.register_at_fork(after_in_child=self._on_fork)
         # Starting the profiler initialises the driver, after which the script could no longer choose its GPUs.
         if not torch.cuda._is_compiled() or not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
@@ -142,7 +145,7 @@ class Recorder:
             self._allocated = []
         else:
             trace.end_step()
-        self._allocated.append(torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0)
+        self._allocated.append(profiler.allocated_bytes())
 
         if trace.steps >= wanted:
             self._save(trace, is_complete=True)
@@ -151,7 +154,8 @@ class Recorder:
             # Autotuning can fill the profiler's GPU buffer, so the steps get a trace of their own. It starts a step
             # later: a range that is open now must end while no trace is running.
             self._stop_trace()
-        else:
+        elif time.monotonic() - self._told_at > _PROGRESS_INTERVAL_S:
+            self._told_at = time.monotonic()
             self._spool.progress(f"Recording {marker.label}: {trace.steps} of {wanted}", trace.steps / wanted)
 
     def _begin_timing(self) -> None:
@@ -196,6 +200,7 @@ class Recorder:
         elif self._opening is not None or self._has_saved:
             self._spool.warn("Recording was interrupted, so memory leaves out what was allocated in between.")
         with self._spool.feature("Profiling"):
+            profiler.record_ops(True)
             self._trace = profiler.Trace()
         self._set_hooks(True)
 
@@ -256,10 +261,24 @@ class Recorder:
         return original(profile, *error)
 
     def _on_fork(self) -> None:
-        """A child starts over. It leaves the inherited trace alone until it has a loop of its own."""
-        self._set_hooks(False)
+        """A child starts over, and is traced again only once it has a loop of its own."""
+        self._leave_trace()
         self._steps.forget()
         self._reset()
+
+    def _in_data_loader(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._leave_trace()
+        self._reset()
+        return original(*args, **kwargs)
+
+    def _leave_trace(self) -> None:
+        """A helper that stayed under the profiler would slow the steps that wait for it, and fill memory."""
+        self._set_hooks(False)
+        trace = self._trace
+        if trace is not None and trace.is_running and trace.is_this_threads:
+            profiler.record_ops(False)
+            if not trace.on_gpu:  # CUPTI cannot be used after a fork
+                self._stop_trace()
 
     def _on_end(self, error: BaseException | None) -> None:
         self._stop_trace()

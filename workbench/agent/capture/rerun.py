@@ -7,6 +7,7 @@ import pkgutil
 import random
 import resource
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from .start import TUNED_MODULE
 from .steps import Marker, StepFinder
 
 _SEED = 0
+_LONGEST_WAIT_S = 900  # from the first step of any loop until the profiled one is steady
 _WARM_STEPS = 3
 _SAMPLED_STEPS = 4  # enough to reach the replay of a CUDA graph
 _VALUES_PER_TENSOR = 256
@@ -68,6 +70,7 @@ class Rerun:
         self._calm_steps = 0
         self._clock: StepClock | None = None
         self._steps_seen = 0
+        self._give_up_at = 0.0
         self._has_optimizer = False
         self._is_in_compiled_region = False
 
@@ -98,6 +101,9 @@ class Rerun:
 
     def on_step(self, marker: Marker) -> None:
         was_disturbed, self._is_disturbed = self._is_disturbed, False
+        self._give_up_at = self._give_up_at or time.monotonic() + _LONGEST_WAIT_S
+        if self._clock is None and time.monotonic() > self._give_up_at:  # this must not become the whole job
+            self._ending.stop_script()
         if marker.label != self._settings["step_marker"]:  # not the loop that was profiled
             return
         self._steps_seen += 1
@@ -168,6 +174,8 @@ class Rerun:
         if self._is_done:
             return
         clock, self._clock, self._is_done = self._clock, None, True
+        if hasattr(sys.modules.get("tuned"), "GENERATED"):
+            self._spool.warn("The script imports a tuned.py of its own, so the untuned runs are tuned too.")
         if clock is not None:
             self._spool.write_json(
                 "rerun.json",

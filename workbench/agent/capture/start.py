@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -40,4 +41,8 @@ def _import_tuned(source: str, spool: Spool) -> None:
     spec = importlib.util.spec_from_file_location(TUNED_MODULE, spool.path("tuned.py"))
     assert spec is not None and spec.loader is not None
     sys.modules[TUNED_MODULE] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[TUNED_MODULE])
+    try:
+        spec.loader.exec_module(sys.modules[TUNED_MODULE])
+    except Exception:  # going on would time the untuned script under the tuned one's name
+        traceback.print_exc()
+        raise SystemExit(1) from None

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import torch
 
-from .patching import hide_from_dynamo, when_imported, wrap
+from .patching import hide_from_dynamo, when_imported, without_compile, wrap
 from .spool import Spool
 
 # A marker that is silent through this many calls of another was set-up, not the loop.
@@ -21,10 +21,11 @@ _CALLS_TO_REPLACE = 64
 
 class Rank(IntEnum):
     KERNEL = 0
-    MODULE = 1
-    COMPILED = 2
-    OPTIMIZER = 3
-    NAMED = 4
+    TRANSFORM = 1  # a module with no parameters
+    MODULE = 2
+    COMPILED = 3
+    OPTIMIZER = 4
+    NAMED = 5
 
 
 @dataclass
@@ -71,6 +72,7 @@ class StepFinder:
     def attach(self) -> None:
         with self._spool.feature("Finding steps by module calls"):
             self._watch_modules()
+            wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._load_batch)
         with self._spool.feature("Finding steps by optimizer"):
             self._watch_optimizers()
         with self._spool.feature("Finding steps by CUDA graph replays"):
@@ -123,8 +125,9 @@ class StepFinder:
                 return original(module, *args, **kwargs)
             is_outermost = not nesting.depth
             if is_outermost:
-                name = type(module._modules.get("_orig_mod", module)).__name__
-                nesting.outermost = self._count(id(module), f"calls of {name}", Rank.MODULE)
+                known = self._candidates.get(id(module))
+                label, rank = (known.label, known.rank) if known else _describe_module(module)
+                nesting.outermost = self._count(id(module), label, rank)
             nesting.depth += 1
             try:
                 if self.module_observer is None:
@@ -135,6 +138,17 @@ class StepFinder:
 
         hide_from_dynamo(call)
         torch.nn.Module.__call__ = call
+
+    def _load_batch(self, original: Any, batches: Any) -> Any:
+        """Transforms are called for each sample, and their loop is not the script's."""
+        nesting = self._nesting
+        if not nesting.depth:
+            nesting.outermost = None
+        nesting.depth += 1
+        try:
+            return original(batches)
+        finally:
+            nesting.depth -= 1
 
     def _watch_optimizers(self) -> None:
         def construct(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -191,10 +205,14 @@ class StepFinder:
         return original(scope)
 
 
+def _describe_module(module: Any) -> tuple[str, Rank]:
+    has_weights = next(torch.nn.Module.parameters(module), None) is not None
+    return f"calls of {type(without_compile(module)).__name__}", Rank.MODULE if has_weights else Rank.TRANSFORM
+
+
 def _is_capturing_graph() -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _is_data_loader() -> bool:
-    """Transforms are modules too, but their loop is not the script's."""
     return torch.utils.data.get_worker_info() is not None

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .inputs import Inputs
+from .inputs import FLOAT_POISON, Inputs
 
 # Relative. Another config sums in another order, which can move the last place or two of a narrow type.
 _TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
@@ -16,6 +16,7 @@ _NARROWEST_TOLERANCE = 0.13
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 1 << 25
 _SAMPLE = 1 << 20
+_QUANTILE_SAMPLE = 4096
 _SAME_RUN_MARGIN = 4
 
 
@@ -24,6 +25,7 @@ class _Expected:
     values: Any
     floor: float  # the absolute part of the tolerance
     is_telling: bool
+    is_blind: bool = False  # it is written, but holds nothing finite to compare
 
 
 class Reference:
@@ -34,6 +36,7 @@ class Reference:
         again = self.produce(launch)
         self._expected = [_expect(*pair, inputs.reads_floats) for pair in zip(first, again, strict=True)]
         self.is_telling = any(expected.is_telling for expected in self._expected)
+        self.is_telling &= not any(expected.is_blind for expected in self._expected)
 
     def produce(self, launch: Callable[[], Any]) -> list[Any]:
         self._inputs.restore()
@@ -73,14 +76,22 @@ def _expect(values: Any, again: Any, reads_floats: bool) -> _Expected:
     sample = sample.double()
     finite = sample[sample.isfinite()]
     if not finite.numel():
-        return _Expected(values, 0.0, False)
-    floor = _TOLERANCE.get(values.dtype, _NARROWEST_TOLERANCE) * float(finite.abs().mean())
+        return _Expected(values, 0.0, False, is_blind=bool((values.view(torch.uint8) != FLOAT_POISON).any()))
+    floor = _TOLERANCE.get(values.dtype, _NARROWEST_TOLERANCE) * _typical_size(finite)
     if not _same_bits(values, again):
         spread = max(float((a - b).abs().nan_to_num(0, 0, 0).max()) for a, b in _widened(values, again))
         floor += _SAME_RUN_MARGIN * spread
     # A kernel that only fills is meant to be constant, and the poison shows whether it did.
     is_constant = bool(finite.min() == finite.max()) and (finite.numel() > 1 or not finite[0])
     return _Expected(values, floor, not (is_constant and reads_floats))
+
+
+def _typical_size(values: Any) -> float:
+    """The mean magnitude, unless a mask's huge values would make that hide every real one."""
+    sizes = values[:: values.numel() // _QUANTILE_SAMPLE | 1].abs().cpu()
+    nonzero = sizes[sizes > 0]
+    # Among ordinary values, a couple of hundred times the first percentile is more than the mean.
+    return min(float(values.abs().mean()), 200 * float(nonzero.quantile(0.01))) if nonzero.numel() else 0.0
 
 
 def _count_wrong(actual: Any, expected: _Expected) -> int:

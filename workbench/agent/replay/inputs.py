@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-_POISON_BYTE = 0x5A
+FLOAT_POISON = 0xFF  # in every byte, a NaN that arithmetic does not produce
+_OTHER_POISON = 0x5A
 _CHUNK = 1 << 26
 
 
@@ -56,10 +57,7 @@ class Inputs:
     def poison(self) -> None:
         """Otherwise a config that skips part of its output would inherit the right values from the last one."""
         for storage in self._fresh:
-            if storage.is_floating_point():
-                storage.fill_(float("nan"))
-            else:
-                storage.view(torch.uint8).fill_(_POISON_BYTE)
+            storage.view(torch.uint8).fill_(FLOAT_POISON if storage.is_floating_point() else _OTHER_POISON)
 
     def _value(self, argument: dict[str, Any]) -> Any:
         if argument.get("storage") is None:
