@@ -52,6 +52,7 @@ def test_a_run_opens_on_its_findings_which_lead_to_the_timeline(new_window):
 
 def test_a_leak_leads_to_its_line(new_window):
     window = new_window(RECORDINGS / "leak_then_oom.snapshot.pickle.gz")
+    assert window.page(MemoryView).isVisible(), "a snapshot opens on its memory"
     follow(window, "memory_growth")
     page = window.page(MemoryView)
     assert page.growth.isVisible()

@@ -91,7 +91,7 @@ def test_dropped_files_and_folders_join_one_session(new_window, tmp_path):
     window = new_window()
     drop(window, SNAPSHOT)
     settle_window(window)
-    assert window.tabs.current_id == "findings"
+    assert window.tabs.current_id == "memory"
     drop(window, tmp_path / "ranks")
     settle_window(window)
     assert (window.run_list.count(), window.tabs.current_id) == (3, "findings")
@@ -242,8 +242,8 @@ def test_the_key_sheet_and_the_manual_list_every_key(new_window):
     keys = [action.keys for action in ACTIONS if action.keys]
     assert len(set(keys)) == len(keys)
     assert {*keys, "W", ",", "Ctrl+wheel"} <= shown
-    manual = (ROOT / "docs" / "window.md").read_text(encoding="utf-8")
-    for section in key_sections(list(window.actions_by_id.values())).values():
+    for title, section in key_sections(list(window.actions_by_id.values())).items():
+        manual = (ROOT / "docs" / ("memory.md" if title == "Memory" else "window.md")).read_text(encoding="utf-8")
         assert [key for keys in section for key in keys.split(", ") if f"`{key}`" not in manual] == []
 
 

@@ -11,7 +11,7 @@ Config = dict[str, int | float | bool | str]
 
 
 def format_config(config: Config | None) -> str:
-    return "" if config is None else " ".join(f"{knob}={value}" for knob, value in config.items())
+    return " ".join(f"{knob}={'default' if value == '' else value}" for knob, value in (config or {}).items())
 
 
 class Category(StrEnum):

@@ -22,12 +22,13 @@ DEEPEST_HEIGHT_ZOOM = 32  # beyond it, neighbouring labels would read the same
 DRAG_THRESHOLD_PX = 4
 
 KEY_HELP = {
-    "W, S, wheel": "Zoom in and out at the pointer",
-    "A, D, drag, Shift+wheel": "Pan",
+    "W, S, Wheel": "Zoom in and out at the pointer",
+    "A, D, Drag, Shift+wheel": "Pan",
     "Wheel over the sizes": "Zoom the height",
     "Click": "Choose a moment and an allocation",
     "Drag in the ruler": "Move the moment",
-    ", and .": "Previous and next allocator event",
+    ",": "Previous allocator event",
+    ".": "Next allocator event",
     "P": "Go to the peak",
     "O": "Go to the next out-of-memory event",
     "F": "Fit the allocation; again for the whole history",

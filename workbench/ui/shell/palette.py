@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QDialog, QGridLayout, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
 
+from workbench.ui.memory.chart import KEY_HELP
 from workbench.ui.state import State
 from workbench.ui.timeline.navigation import GESTURES, HELD_KEYS, KEYS
 from workbench.ui.timeline.view import SEARCH_KEYS
@@ -66,6 +67,7 @@ def key_sections(actions: list[QAction]) -> dict[str, dict[str, str]]:
     helps = {key: each.help for key, each in HELD_KEYS.items()} | {key: each.help for key, each in KEYS.items()}
     return {
         "Timeline": {QKeySequence(key).toString(): text for key, text in helps.items()} | SEARCH_KEYS | GESTURES,
+        "Memory": KEY_HELP,
         "Everywhere": {_keys(action): action.text().rstrip("…") for action in actions if _keys(action)}
         | {"Ctrl+C": "Copy a table’s selected rows"},
     }
