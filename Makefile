@@ -24,7 +24,7 @@ lint: setup
 setup: .venv/installed system-libraries
 
 system-libraries:
-	@sh packaging/qt-libraries.sh
+	@sh resources/qt-libraries.sh
 
 .venv/bin/pip .venv-cpu/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -35,3 +35,11 @@ def private_user_folders(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
         pytest.skip("there is no CUDA GPU")
+
+
+@pytest.fixture
+def host(tmp_path_factory, monkeypatch):
+    from tests.ssh_server import ssh_host
+
+    with ssh_host(tmp_path_factory.mktemp("host"), monkeypatch) as started:
+        yield started

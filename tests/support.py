@@ -1,6 +1,7 @@
 """Small hand-made runs, and a way to call the real command."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,11 @@ def run_workbench(*arguments, env=None, **options):
     merged = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
     command = [sys.executable, "-m", "workbench", *map(str, arguments)]
     return subprocess.run(command, env=merged, capture_output=True, text=True, check=False, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def make_timeline(events):

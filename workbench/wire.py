@@ -8,11 +8,13 @@ from __future__ import annotations
 import json
 import struct
 import threading
+import time
 from typing import IO, Any
 
 VERSION = 1
 _HEADER = struct.Struct("<3sBIQ")
 _MAGIC = b"KWB"
+_PIECE_BYTES = 1 << 18
 
 Message = dict[str, Any]
 
@@ -26,6 +28,11 @@ class Wire:
         self._reader = reader
         self._writer = writer
         self._sending = threading.Lock()
+        self._heard_at = time.monotonic()
+
+    @property
+    def silent_s(self) -> float:
+        return time.monotonic() - self._heard_at
 
     def send(self, message: Message, payload: bytes = b"") -> None:
         text = json.dumps(message).encode()
@@ -36,13 +43,22 @@ class Wire:
 
     def receive(self) -> tuple[Message, bytes] | None:
         """None once the other end has gone, even in the middle of a frame."""
-        header = self._reader.read(_HEADER.size)
+        header = self._read(_HEADER.size)
         if len(header) < _HEADER.size:
             return None
         magic, version, text_size, payload_size = _HEADER.unpack(header)
         if (magic, version) != (_MAGIC, VERSION):
             raise WireError(f"expected a message of version {VERSION}, but read {header!r}")
-        text, payload = self._reader.read(text_size), self._reader.read(payload_size)
+        text, payload = self._read(text_size), self._read(payload_size)
         if len(text) < text_size or len(payload) < payload_size:
             return None
         return json.loads(text), payload
+
+    def _read(self, size: int) -> bytes:
+        """In pieces, so that a large payload on a slow connection is not taken for silence."""
+        pieces = []
+        while size and (piece := self._reader.read(min(size, _PIECE_BYTES))):
+            pieces.append(piece)
+            size -= len(piece)
+            self._heard_at = time.monotonic()
+        return b"".join(pieces)

@@ -76,11 +76,11 @@ def test_tuned_py_pins_a_config_that_inductor_would_not_choose(interpreted, tmp_
     kernel = by_function(run)["broadcast"]
     config = {**kernel.config, "XBLOCK": 32, "num_warps": 16}
     Session.open(path).set_outcome(1, Outcome(run.kernels.index(kernel), Verdict.FASTER, config, 2.0, 1.0))
+    export(Session.open(path), None, tmp_path / "tuned.py")  # first: verify may find this config slower
     result = verify(path, None, VerifyOptions(pairs=2), Job())
     assert (result.applied, result.missed, result.outputs) == ([kernel.name], [], "identical")
 
     # And with nothing of the workbench in the process, from a cold cache and then a warm one.
-    export(Session.open(path), None, tmp_path / "tuned.py")
     program = f"import runpy, tuned; runpy.run_path({str(SCRIPT)!r}); print(len(tuned.applied))"
     environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"), "TRITON_INTERPRET": "1"}
     for _ in range(2):

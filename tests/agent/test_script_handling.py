@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from tests.capturing import PYTHON, Captured, capture, line_of, processes_marked, wait_until, write_script
-from tests.support import run_workbench
+from tests.support import free_port, run_workbench
 from workbench.analysis.memory import peak
 from workbench.model.errors import CancelledError, ScriptError
 from workbench.model.job import Job, Output
@@ -204,6 +204,28 @@ def test_each_process_of_a_shell_command_that_runs_steps_is_a_run(tmp_path):
     line = " && ".join(f"{shlex.quote(PYTHON)} {name}.py" for name in ("first", "helper", "forks"))
     runs = capture(tmp_path, "sh", "-c", line, is_launcher=True).runs
     assert [(run.info.name, count(run, "aten::linear")) for run in runs] == [("first.py", 5), ("forks.py", 5)]
+
+
+def test_each_rank_of_a_torchrun_job_is_a_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    script = script_with_model(
+        tmp_path,
+        """
+        torch.distributed.init_process_group("gloo")
+        parallel = torch.nn.parallel.DistributedDataParallel(model)
+        optimizer = torch.optim.SGD(parallel.parameters(), lr=0.01)
+        while True:
+            parallel(x).sum().backward()
+            optimizer.step()
+        """,
+    )
+    launcher = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    monkeypatch.setenv("PATH", f"{os.path.dirname(PYTHON)}:{os.environ['PATH']}")
+    runs = capture(tmp_path, *launcher, script, is_launcher=True).runs
+    assert [(run.info.name, run.info.rank, len(run.info.steps), run.info.step_time_source) for run in runs] == [
+        (f"script.py (rank {rank})", rank, 5, "unprofiled") for rank in (0, 1)
+    ]
+    assert [count(run, "c10d::allreduce_") for run in runs] == [5, 5]
 
 
 def test_a_moved_private_api_costs_one_feature(tmp_path):

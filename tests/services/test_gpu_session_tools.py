@@ -8,7 +8,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from tests.importers.builders import RECORDINGS
 from tests.support import ROOT
+from workbench.importers.ncu import read_counters
 from workbench.model.errors import InputError, SetupError
 from workbench.model.job import Job
 from workbench.model.results import Verification
@@ -34,16 +36,39 @@ def test_tuning_without_its_gpu_says_so_and_changes_nothing(path, monkeypatch):
 
 
 def test_ncu_that_is_missing_or_not_permitted_gets_a_clear_message(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(ncu, "_USUAL_PLACES", (str(tmp_path), str(tmp_path)))
+    if os.path.exists("/opt/nvidia/nsight-compute"):
+        pytest.skip("the real ncu would be found")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(SetupError, match="ncu was not found"):
         ncu.collect_counters(path, None, ncu.NcuOptions(trust=True), Job())
+    monkeypatch.setenv("PATH", str(tmp_path))
     stand_in = tmp_path / "ncu"
     stand_in.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\necho "==ERROR== ERR_NVGPUCTRPERM"\nexit 1\n')
     stand_in.chmod(0o755)
     with pytest.raises(SetupError, match="may not read the GPU's performance counters"):
         ncu.collect_counters(path, None, ncu.NcuOptions(trust=True), Job())
     assert "--clock-control none" in (tmp_path / "arguments").read_text()
+
+
+def test_ncus_table_and_report_come_back_and_join_their_kernel(path, tmp_path, monkeypatch):
+    """The stand-in plays back a table that the real ncu wrote, with the second kernel renamed as the marker."""
+    table = (RECORDINGS / "two_kernels.ncu.csv").read_text()
+    first, second = read_counters(table)
+    (tmp_path / "table.csv").write_text(table.replace(second.name, "spin_kernel"))
+    (tmp_path / "ncu").write_text(
+        f"""#!/bin/sh
+[ "$1" = --import ] && exec cat {tmp_path}/table.csv
+while [ "$1" != --export ]; do shift; done
+cp "$4" "$2"
+"""
+    )
+    (tmp_path / "ncu").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    index, kernel = next(pair for pair in enumerate(Session.open(path).kernels(1)) if pair[1].code)
+    [counters] = ncu.collect_counters(path, None, ncu.NcuOptions(kernels=[index], trust=True), Job())
+    assert (counters.kernel, counters.name, counters.dram_bytes) == (index, kernel.name, first.dram_bytes)
+    assert kernel.name in path.with_suffix(".ncu-rep").read_text(), "the stand-in's report is the script that it ran"
 
 
 def test_names_never_become_code_in_exported_python(path):

@@ -7,17 +7,16 @@ import subprocess
 import sys
 import threading
 import time
-import uuid
-from collections import Counter
 
 import pytest
 
-from tests.capturing import SCRIPTS, capture, processes_marked, require, wait_until
+from tests.capturing import processes_marked, wait_until
+from tests.tuning.faulty import options, trials_by_block
 from workbench.model.errors import CancelledError
 from workbench.model.job import Job
 from workbench.model.tuning import TrialFinished, TrialStatus, Verdict, WorkerChanged
 from workbench.services.export import export
-from workbench.services.tune import TuneOptions, tune
+from workbench.services.tune import tune
 from workbench.services.verify import VerifyOptions, verify
 from workbench.store.session import Session
 from workbench.tuning.pool import Pool, PoolOptions
@@ -25,37 +24,6 @@ from workbench.tuning.transport import LocalTransport
 from workbench.tuning.worker import Request
 
 pytestmark = pytest.mark.xdist_group("faults")
-
-
-@pytest.fixture(scope="module")
-def captured(tmp_path_factory):
-    require("triton")
-    return capture(tmp_path_factory.mktemp("faulty"), SCRIPTS / "faulty_kernels.py", steps=2)
-
-
-@pytest.fixture
-def path(captured, tmp_path):
-    return captured.copy_to(tmp_path)
-
-
-@pytest.fixture
-def mark(monkeypatch):
-    """Fails the test if any process that it started outlives it."""
-    text = uuid.uuid4().hex
-    monkeypatch.setenv("TEST_MARK", text)
-    yield text
-    wait_until(lambda: not processes_marked(text), 20)
-
-
-def options(kernel, blocks, **others):
-    defaults = {"strategy": "exhaustive", "compilers": 1, "use_cache": False}
-    return TuneOptions(kernel_pattern=kernel, space={"BLOCK": blocks}, **defaults | others)
-
-
-def trials_by_block(path):
-    trials = Session.open(path).trials(1)
-    assert max(Counter((trial.kernel, trial.config["BLOCK"]) for trial in trials).values(), default=1) == 1
-    return {trial.config["BLOCK"]: trial for trial in trials}
 
 
 def test_each_failure_is_a_result_and_tuning_goes_on(path, mark):
@@ -126,7 +94,8 @@ def test_a_killed_worker_is_replaced(path, mark):
     killed = []
 
     def kill_every_worker(event):
-        if isinstance(event, TrialFinished) and not killed:
+        # On a CPU nothing else runs during a measurement, so at its end no request is under way.
+        if event == WorkerChanged("measure 0", "idle") and Session.open(path).trials(1) and not killed:
             killed.extend(processes_marked(mark))
             for pid in killed:
                 os.kill(pid, signal.SIGKILL)
@@ -158,23 +127,23 @@ def test_pause_holds_the_work_and_cancel_records_no_false_crash(path, mark):
 def test_idle_workers_stop_and_come_back(mark):
     async def work(pool):
         [worker] = pool.measurers
-        first = worker.pid
+        first = processes_marked(mark)
         while worker.is_running:
             await asyncio.sleep(0.05)
         reply = await pool.measure(Request({"type": "nonsense"}, "", 60))
-        return first, worker.pid, reply.status
+        return first, processes_marked(mark), reply.status
 
     first, second, status = Pool(LocalTransport(sys.executable), PoolOptions("cpu", {}, 0, idle_s=0.2), Job()).run(work)
-    assert second not in (None, first)
+    assert first and second and set(first).isdisjoint(second)
     assert status is TrialStatus.ERROR
 
 
 def test_a_hand_written_winner_is_applied_and_proved(path, tmp_path):
     tune(path, None, options("treacherous", [256]), Job())
+    export(Session.open(path), None, tmp_path / "tuned.py")  # first: on a busy machine, verify may find it slower
     result = verify(path, None, VerifyOptions(pairs=2), Job())
     assert (result.applied, result.missed, result.outputs) == (["treacherous"], [], "identical")
 
-    export(Session.open(path), None, tmp_path / "tuned.py")
     text = (tmp_path / "tuned.py").read_text()
     for setting, what in (("TORCH", "torch"), ("DEVICE", "the device")):
         (tmp_path / "other.py").write_text(text.replace(f"\n{setting} = '", f"\n{setting} = 'another "))

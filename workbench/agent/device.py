@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
+from ..process import usable_cores
+
 
 def describe_device(device_type: str) -> dict[str, Any]:
     if device_type == "cpu":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return {"name": _processor_name(), "type": "cpu", "processors": cores}
+        return {"name": _processor_name(), "type": "cpu", "processors": usable_cores()}
     index = torch.cuda.current_device()
     properties = torch.cuda.get_device_properties(index)
     return {

@@ -1,4 +1,4 @@
-"""Where an agent process starts, once the transport has unpacked it."""
+"""Where an agent process starts, once the bootstrap has unpacked it."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ from pathlib import Path
 from typing import IO
 
 from ..wire import Wire
+from .checkup import report_checkup
+from .host import serve_host
+from .ncu import run_ncu
+from .replay.worker import serve
+from .supervisor import supervise
+from .watchdog import die_when_closed
 
 
 def main(role: str, cache: Path, reader: IO[bytes], writer: IO[bytes]) -> None:
     wire = Wire(reader, writer)
-    if role == "supervise":
-        from .supervisor import supervise
-
+    if role == "host":
+        serve_host(wire)
+    elif role == "supervise":
         supervise(wire, cache)
     else:
-        from .watchdog import die_when_closed
-
         die_when_closed(reader.fileno())
-        from .replay.worker import serve
-
-        serve(wire, cache)
+        {"compile": serve, "measure": serve, "ncu": run_ncu, "checkup": report_checkup}[role](wire, cache)
     sys.stderr.flush()
     os._exit(0)

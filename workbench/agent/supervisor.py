@@ -45,6 +45,8 @@ def supervise(wire: Wire, cache: Path) -> None:
 
 
 def _run(wire: Wire, request: Message, spool: Path, cache: Path) -> None:
+    if not _locate(wire, request):
+        return
     try:
         process = _start(request, spool, cache)
     except OSError as error:
@@ -73,6 +75,19 @@ def _run(wire: Wire, request: Message, spool: Path, cache: Path) -> None:
     _send_notices(wire, spool, read_so_far)
     _send_files(wire, spool)
     wire.send({"type": "finished", "status": process.returncode, "timed_out": timed_out})
+
+
+def _locate(wire: Wire, request: Message) -> bool:
+    """Settles the working folder: the first of those offered that exists and, for a script, holds it."""
+    offered = (os.path.abspath(os.path.expanduser(folder)) for folder in request["folders"])
+    folders = list(dict.fromkeys(filter(os.path.isdir, offered)))
+    argv = request["argv"]
+    argv[0] = os.path.expanduser(argv[0])
+    is_script = not request["is_launcher"] and not argv[0].startswith("-")
+    fitting = [folder for folder in folders if not is_script or os.path.exists(os.path.join(folder, argv[0]))]
+    request["cwd"] = next(iter(fitting), None)
+    wire.send({"type": "located", "cwd": request["cwd"], "folders": folders})
+    return bool(fitting)
 
 
 def _start(request: Message, spool: Path, cache: Path) -> subprocess.Popen[bytes]:

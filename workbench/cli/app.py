@@ -9,7 +9,21 @@ from typing import Annotated
 import typer
 
 from workbench import __version__
-from workbench.cli import bench, compare, demo, export, import_, ncu, optimize, profile, show, tune, verify, window
+from workbench.cli import (
+    bench,
+    compare,
+    demo,
+    doctor,
+    export,
+    import_,
+    ncu,
+    optimize,
+    profile,
+    show,
+    tune,
+    verify,
+    window,
+)
 from workbench.cli.verbatim import VerbatimCommand
 from workbench.model.errors import CancelledError, SetupError, WorkbenchError
 
@@ -35,6 +49,7 @@ app.command("optimize")(optimize.optimize)
 app.command("verify")(verify.verify)
 app.command("compare")(compare.compare)
 app.command("export")(export.export)
+app.command("doctor")(doctor.doctor)
 app.command("open")(window.open_window)
 
 

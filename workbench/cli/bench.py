@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from workbench.cli.options import AsJson, KernelPattern, Python, Trust, absolute_python
+from workbench.cli.options import AsJson, Host, KernelPattern, Python, Trust
 
 if TYPE_CHECKING:
     from workbench.model.results import Benchmark
@@ -28,16 +28,18 @@ def bench(
     graphs: Annotated[bool, typer.Option("--graphs", help="Time whole compiled graphs in place of kernels.")] = False,
     do_bench: Annotated[bool, typer.Option("--do-bench", help="Also show triton.testing.do_bench's figure.")] = False,
     python: Python = None,
+    host: Host = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Time each kernel on its own."""
     from workbench.cli.console import console_job
     from workbench.services import bench as service
+    from workbench.services.places import Place
     from workbench.services.sessions import parse_target, pick_run
     from workbench.store.session import Session, is_session
 
-    options = service.BenchOptions(kernel, None, all_configs, cache, graphs, do_bench, trust, absolute_python(python))
+    options = service.BenchOptions(kernel, None, all_configs, cache, graphs, do_bench, trust, Place(python, host))
     path, run_id = parse_target(target)
     with console_job() as job:
         if path.is_file() and not is_session(path):

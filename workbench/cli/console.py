@@ -116,6 +116,7 @@ def console_job(listener: Callable[[object], None] | None = None) -> Iterator[Jo
             listener(event)
 
     job = Job(on_event)
+    job.may_prompt = True
 
     def on_interrupt(*_: object) -> None:
         if job.cancelled:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, KernelPattern, Python, SessionTarget, Trust, absolute_python
+from workbench.cli.options import AsJson, Host, KernelPattern, Python, SessionTarget, Trust
 
 
 def ncu(
@@ -16,6 +16,7 @@ def ncu(
         typer.Option(metavar="LIST", help="More metrics, separated by commas; or `full` for ncu's full set."),
     ] = None,
     python: Python = None,
+    host: Host = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
@@ -27,9 +28,10 @@ def ncu(
     from workbench.model.units import UNKNOWN
     from workbench.reports.measured import counters_table
     from workbench.services.ncu import NcuOptions, collect_counters
+    from workbench.services.places import Place
     from workbench.services.targets import parse_target
 
-    options = NcuOptions(kernel, None, metrics, trust, absolute_python(python))
+    options = NcuOptions(kernel, None, metrics, trust, Place(python, host))
     with console_job() as job:
         results = collect_counters(*parse_target(target), options, job)
     if as_json:

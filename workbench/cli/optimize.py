@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.options import AsJson, Python, SessionTarget, Trust, absolute_python
+from workbench.cli.options import AsJson, Host, Python, SessionTarget, Trust
 from workbench.cli.verify import verification_json
 
 if TYPE_CHECKING:
@@ -26,17 +26,19 @@ def optimize(
         list[str] | None, typer.Option(metavar="WORD", help="Leave out candidates with this in their name.")
     ] = None,
     python: Python = None,
+    host: Host = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Search compile options, then kernel configs, then verify the whole."""
     from workbench.cli.console import console_job
     from workbench.services import optimize as service
+    from workbench.services.places import Place
     from workbench.services.targets import parse_target
     from workbench.tuning.candidates import parse_candidate, read_candidates
 
     extra = [*map(parse_candidate, own or []), *(read_candidates(candidates) if candidates else [])]
-    options = service.OptimizeOptions(budget, allow_lossy, extra, skip or [], trust, absolute_python(python))
+    options = service.OptimizeOptions(budget, allow_lossy, extra, skip or [], trust, Place(python, host))
     path, run_id = parse_target(target)
     with console_job() as job:
         result = service.optimize(path, run_id, options, job)

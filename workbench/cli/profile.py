@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import Python, absolute_python
+from workbench.cli.options import Host, Python
 
 
 def profile(
@@ -16,6 +16,10 @@ def profile(
         Path, typer.Option("-o", "--output", metavar="SESSION", help="The session to add to, made if it is new.")
     ],
     python: Python = None,
+    host: Host = None,
+    cwd: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The script's working folder; with --host, a path there.")
+    ] = None,
     steps: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps to record.")] = 5,
     warmup: Annotated[int, typer.Option(min=1, metavar="N", help="Steps to let pass first, at the least.")] = 2,
     keep_running: Annotated[bool, typer.Option("--keep-running", help="Let the script finish.")] = False,
@@ -36,10 +40,12 @@ def profile(
     from workbench.cli.console import console_job
     from workbench.model.run import Command
     from workbench.services import profile as service
+    from workbench.services.places import Place
 
     is_launcher = context.args[:1] == ["--"]
-    interpreter = absolute_python(python) or service.default_python()
-    command = Command(tuple(context.args[is_launcher:]), os.getcwd(), interpreter, is_launcher)
+    interpreter = Place(python, host).settle()
+    folder = cwd or ("" if interpreter.host else os.getcwd())
+    command = Command(tuple(context.args[is_launcher:]), folder, interpreter.python, is_launcher, interpreter.host)
     stdin = None if sys.stdin is None else 0
     options = service.ProfileOptions(steps, keep_running, step_name, warmup, all_tables, cold, stdin)
     try:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.options import AsJson, KernelPattern, Python, SessionTarget, Trust, absolute_python
+from workbench.cli.options import AsJson, Host, KernelPattern, Python, SessionTarget, Trust
 
 if TYPE_CHECKING:
     from workbench.services.tune import TuneSummary
@@ -32,12 +32,17 @@ def tune(
     ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Take no trials from other sessions.")] = False,
     python: Python = None,
+    host: Host = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the workers on a Ray cluster: HOST:PORT, or auto.")
+    ] = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Search for faster kernel configs, checking each one's outputs. Run it again to resume."""
     from workbench.cli.console import console_job
     from workbench.services import tune as service
+    from workbench.services.places import Place
     from workbench.services.targets import parse_target
     from workbench.tuning.space import parse_axes
 
@@ -49,7 +54,8 @@ def tune(
         space=parse_axes(space or []) or None,
         trust=trust,
         trials=trials,
-        python=absolute_python(python),
+        place=Place(python, host),
+        ray=ray,
         compilers=workers,
         timeout_s=timeout,
         use_cache=not no_cache,

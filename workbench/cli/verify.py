@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.options import AsJson, Python, SessionTarget, Trust, absolute_python
+from workbench.cli.options import AsJson, Host, Python, SessionTarget, Trust
 
 if TYPE_CHECKING:
     from workbench.model.results import Verification
@@ -15,6 +15,7 @@ def verify(
     target: SessionTarget,
     pairs: Annotated[int, typer.Option(min=2, metavar="N", help="Reruns on each side; more narrow the interval.")] = 3,
     python: Python = None,
+    host: Host = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
@@ -22,12 +23,11 @@ def verify(
     from workbench.cli.console import console_job, printable
     from workbench.reports.measured import verification_lines
     from workbench.services import verify as service
+    from workbench.services.places import Place
     from workbench.services.targets import parse_target
 
     with console_job() as job:
-        result = service.verify(
-            *parse_target(target), service.VerifyOptions(pairs, trust, absolute_python(python)), job
-        )
+        result = service.verify(*parse_target(target), service.VerifyOptions(pairs, trust, Place(python, host)), job)
     if as_json:
         print(json.dumps({"schema": 1, **verification_json(result)}))
     else:

@@ -38,8 +38,7 @@ def open_window(
     try:
         from workbench.ui.app import run_window
     except ImportError as error:
-        raise SetupError(
-            f"Qt cannot be loaded: {error}. Install its system libraries: `sh packaging/qt-libraries.sh` in a"
-            " checkout does that, or prints the command."
-        ) from error
+        from workbench.ui.libraries import install_advice
+
+        raise SetupError(f"Qt cannot be loaded: {error}. It needs system libraries: {install_advice()}") from error
     raise typer.Exit(run_window(files or []))

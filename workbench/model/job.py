@@ -35,6 +35,7 @@ class Job:
         self._listener = listener
         self._cancelled = threading.Event()
         self.paused = False
+        self.may_prompt = False  # someone is at the terminal, so ssh may ask there for a password
 
     def emit(self, event: object) -> None:
         if self._listener is not None:

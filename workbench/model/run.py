@@ -1,5 +1,6 @@
 """A run: one recording of one process, captured or imported."""
 
+import shlex
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -39,6 +40,11 @@ class Command(msgspec.Struct, frozen=True, omit_defaults=True):
     cwd: str
     python: str
     is_launcher: bool = False  # argv is a whole command
+    host: str | None = None  # as ssh takes it. The paths are then the host's, and `cwd` may be left empty
+
+    @property
+    def line(self) -> str:
+        return shlex.join(self.argv if self.is_launcher else (self.python, *self.argv))
 
 
 class RunInfo(msgspec.Struct, omit_defaults=True):

@@ -8,7 +8,7 @@ _FRAMEWORK_FILE = re.compile(
     r"(-packages|pytorch)[/\\](torch|triton)[/\\]"  # installed or built from source
     r"|^(torch|triton)[/\\]"  # as the profiler writes them, without their entry of sys.path
     r"|[/\\]lib[/\\]python3[.\d]*[/\\](?!site-packages|dist-packages)"  # the standard library
-    r"|[/\\]_workbench_agent[/\\]"
+    r"|[/\\]_workbench_agent[/\\]|[/\\]workbench[/\\]api[/\\]"
     r"|[/\\]c[a-z2-7]{51}\.py$"  # a module that Inductor generated
     r"|^<(?!ipython|stdin|string)|^\?\?|^$|\.(cpp|cc|cu|c|h|hpp|cuh|o|S|so(\.\d+)*)$"
 )

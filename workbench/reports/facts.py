@@ -1,7 +1,5 @@
 """A run's labelled facts, worded once for every format."""
 
-import shlex
-
 from workbench.analysis.data_sheets import roof_of
 from workbench.analysis.findings import Finding
 from workbench.analysis.roofline import Efficiency
@@ -47,7 +45,8 @@ def environment(info: RunInfo) -> list[tuple[str, str]]:
     """Only what is known."""
     command, device = info.command, info.device
     facts = {
-        "Command": command and shlex.join(command.argv if command.is_launcher else (command.python, *command.argv)),
+        "Command": command and command.line,
+        "Host": command and command.host,
         "Folder": command and command.cwd,
         "File": info.file,
         "Added to the session": info.created,

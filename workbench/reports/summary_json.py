@@ -15,10 +15,10 @@ SCHEMA = 1
 
 
 def render_json(reports: Iterable[RunReport]) -> str:
-    return json.dumps({"schema": SCHEMA, "runs": [_run(report) for report in reports]}, indent=1)
+    return json.dumps({"schema": SCHEMA, "runs": [run_summary(report) for report in reports]}, indent=1)
 
 
-def _run(report: RunReport) -> dict[str, Any]:
+def run_summary(report: RunReport) -> dict[str, Any]:
     info = report.info
     return {
         "id": report.id,
@@ -26,6 +26,7 @@ def _run(report: RunReport) -> dict[str, Any]:
         "origin": info.origin,
         "note": info.note,
         "rank": info.rank,
+        "host": info.command.host if info.command else None,
         "device": info.device.name if info.device else None,
         "steps": len(info.steps) or None,
         "step_time_us": to_microseconds(info.step_time_ns),

@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -14,7 +14,7 @@ from workbench.model.kernel import Backend, Case, Category, Config, Kernel, Repl
 from workbench.model.results import Benchmark, CacheMode
 from workbench.model.run import Command, Device
 from workbench.resources import resource_path
-from workbench.services.launch import default_python
+from workbench.services.places import Place
 from workbench.services.profile import ProfileOptions, profile
 from workbench.services.replay import CapturedRun
 from workbench.store.session import Session
@@ -35,7 +35,7 @@ class BenchOptions:
     graphs: bool = False
     do_bench: bool = False
     trust: bool = False
-    python: str | None = None
+    place: Place = field(default_factory=Place)
 
 
 def bench(session_path: Path, run_id: int | None, options: BenchOptions, job: Job) -> list[Benchmark]:
@@ -72,7 +72,8 @@ def bench(session_path: Path, run_id: int | None, options: BenchOptions, job: Jo
             return await asyncio.gather(*(bench_one(pool, *subject) for subject in subjects))
 
         most_compilers = None if options.all_configs else -(-len(subjects) // 4)
-        return [result for results in run.in_pool(bench_all, job, options.python, most_compilers) for result in results]
+        transport = run.interpreter(options.place).connect(job)
+        return [result for results in run.in_pool(bench_all, job, transport, most_compilers) for result in results]
 
 
 def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benchmark], Device | None]:
@@ -83,10 +84,10 @@ def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benc
         raise InputError(f"Cannot read {path} as a session or a generated module: {error}.") from None
     if "AsyncCompile()" not in source or "def get_args" not in source:
         raise InputError(f"{path} is neither a session nor a module that Inductor generated, such as output_code.py.")
+    if options.place.host:
+        raise InputError("A generated module is timed on the machine that it is on. --host needs a session.")
     driver = resource_path("templates", "run_module.py")
-    command = Command(
-        (str(driver), str(path.absolute())), str(path.absolute().parent), options.python or default_python()
-    )
+    command = Command((str(driver), str(path.absolute())), str(path.absolute().parent), options.place.settle().python)
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         scratch = Path(folder, "module.kwb")
         [run_id] = profile(command, scratch, ProfileOptions(steps=3, keep_running=True, step_name="call"), job)

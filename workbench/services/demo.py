@@ -5,7 +5,7 @@ from pathlib import Path
 from workbench.model.job import Job, Notice
 from workbench.model.run import Command
 from workbench.resources import resource_path
-from workbench.services.launch import default_python
+from workbench.services.places import default_python
 from workbench.services.profile import ProfileOptions, profile
 from workbench.services.tune import TuneOptions, tune
 

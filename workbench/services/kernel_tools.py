@@ -11,6 +11,7 @@ from workbench.model.results import Assembly, Variant
 from workbench.model.tuning import TrialStatus
 from workbench.reports.reproducer import costliest_case, render_reproducer
 from workbench.services.export import refuse_inputs_of
+from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
 from workbench.services.sessions import pick_run
 from workbench.store import files
@@ -18,7 +19,6 @@ from workbench.store.session import Session
 from workbench.tuning import final
 from workbench.tuning.pool import Pool, PoolOptions
 from workbench.tuning.replayer import Candidate, Replayer
-from workbench.tuning.transport import LocalTransport
 from workbench.tuning.worker import Reply
 
 
@@ -30,7 +30,8 @@ def run_variant(
         costliest_case(run.kernels[kernel])
         if run.kernels[kernel].code is None:
             raise InputError(f"{run.kernels[kernel].short_name} is a library's kernel, and has no source to edit.")
-        variant = run.in_pool(lambda pool: _try_variant(run.replayer(pool, kernel), code), job, most_compilers=2)
+        transport = run.interpreter(Place()).connect(job)
+        variant = run.in_pool(lambda pool: _try_variant(run.replayer(pool, kernel), code), job, transport, 2)
         if not session.read_only:
             session.add_result(run.id, Variant.KIND, variant)
         return variant
@@ -70,7 +71,7 @@ def fetch_assembly(session_path: Path, run_id: int | None, kernel: int, job: Job
             return await replayer.ask_compiler("assembly", Candidate(chosen.config or {}))
 
         options = PoolOptions("cpu", most_compilers=1, measures=False)
-        reply = Pool(LocalTransport(run.python(None)), options, job).run(compile_it)
+        reply = Pool(run.interpreter(Place()).connect(job), options, job).run(compile_it)
         if not reply.is_ok:
             raise SetupError(f"{chosen.short_name} could not be compiled here.", reply.message)
         assembly = Assembly(kernel, reply.fields["stages"], reply.payload)

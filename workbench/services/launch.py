@@ -2,10 +2,7 @@
 
 import os
 import re
-import shlex
-import sys
 import tempfile
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from workbench.model.errors import InputError, SetupError
+import msgspec
+
+from workbench.model.errors import InputError
 from workbench.model.job import Job, Notice, Output, Progress
 from workbench.model.run import Command
-from workbench.tuning.transport import Channel, LocalTransport
+from workbench.services.places import Interpreter
+from workbench.tuning.transport import Channel
+from workbench.wire import Message
 
 _PLAIN_NAME = re.compile(r"\w[\w.]*")
 _KEPT_OUTPUT = 4000
@@ -26,6 +27,7 @@ _CLOSING_GRACE_S = 8.0
 @dataclass
 class Launched:
     folder: Path  # with a subfolder for each process
+    command: Command  # with its working folder settled
     status: int = 0
     timed_out: bool = False
     error_output: str = ""  # its end
@@ -36,56 +38,38 @@ class Launched:
         return sorted(self.folder.iterdir(), key=lambda path: int(path.name))
 
 
-def default_python() -> str:
-    return sys.executable
-
-
-def command_line(command: Command) -> str:
-    return shlex.join(command.argv if command.is_launcher else (command.python, *command.argv))
-
-
-def check_command(command: Command) -> None:
-    if not command.argv or command.argv == ("-m",):
-        raise InputError("Nothing to profile. Name a script, a module after -m, or a whole command after --.")
-    if not os.path.isdir(command.cwd):
-        raise InputError(f"The working folder {command.cwd} does not exist.")
-    script = command.argv[0]
-    if not command.is_launcher and not script.startswith("-") and not os.path.exists(os.path.join(command.cwd, script)):
-        raise InputError(
-            f"There is no script {script} in {command.cwd}. For a launcher or a program, put -- before it."
-        )
-
-
 @contextmanager
 def launch(command: Command, settings: dict[str, Any], job: Job, stdin: int | None = None) -> Iterator[Launched]:
     """The folder lasts as long as the `with` block."""
-    check_command(command)
-    job.progress("Starting the script")
+    if not command.argv or command.argv == ("-m",):
+        raise InputError("Nothing to profile. Name a script, a module after -m, or a whole command after --.")
+    interpreter = Interpreter(command.python, command.host)
+    # A host often shares the user's home, and then has this folder too.
+    folders = [command.cwd] if command.cwd else [os.getcwd(), "~"]
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-        launched = Launched(Path(folder))
-        channel = LocalTransport(command.python, stdin).start("supervise")
-        is_over = threading.Event()
-        watcher = threading.Thread(target=_close_on_cancel, args=(channel, job, is_over), daemon=True)
-        watcher.start()
-        try:
-            request = {"argv": command.argv, "cwd": command.cwd, "is_launcher": command.is_launcher}
+        launched = Launched(Path(folder), command)
+        with interpreter.agent("supervise", job, _CLOSING_GRACE_S, stdin) as channel:
+            job.progress("Starting the script")
+            request = {"argv": command.argv, "folders": folders, "is_launcher": command.is_launcher}
             channel.send({**request, "settings": settings})
-            _follow(channel, launched, command, job)
-        finally:
-            is_over.set()
-            watcher.join()
-            channel.close(_CLOSING_GRACE_S)
+            has_finished = _follow(channel, launched, job)
+            job.raise_if_cancelled()
+            if not has_finished:
+                raise interpreter.death_error(channel)
         yield launched
 
 
-def _close_on_cancel(channel: Channel, job: Job, is_over: threading.Event) -> None:
-    while not is_over.wait(0.05):
-        if job.cancelled:
-            channel.close(_CLOSING_GRACE_S)
-            return
+def _located(command: Command, message: Message) -> Command:
+    where = f" on {command.host}" if command.host else ""
+    if not message["folders"]:
+        raise InputError(f"The working folder {command.cwd} does not exist{where}.")
+    if message["cwd"] is None:
+        advice = "It must be on the host; --cwd names its folder there" if where else "For a program, put -- before it"
+        raise InputError(f"There is no script {command.argv[0]} in {' or '.join(message['folders'])}{where}. {advice}.")
+    return msgspec.structs.replace(command, cwd=message["cwd"])
 
 
-def _follow(channel: Channel, launched: Launched, command: Command, job: Job) -> None:
+def _follow(channel: Channel, launched: Launched, job: Job) -> bool:
     while (received := channel.receive()) is not None:
         message, payload = received
         match message["type"]:
@@ -105,9 +89,9 @@ def _follow(channel: Channel, launched: Launched, command: Command, job: Job) ->
                     file.write(payload)
             case "failed":
                 raise InputError(f"Cannot run {message['message']}.")
+            case "located":
+                launched.command = _located(launched.command, message)
             case "finished":
-                job.raise_if_cancelled()
                 launched.status, launched.timed_out = message["status"], message["timed_out"]
-                return
-    job.raise_if_cancelled()
-    raise SetupError(f"The interpreter {command.python} {channel.describe_death()}\nChoose another with --python.")
+                return True
+    return False

@@ -1,12 +1,6 @@
 """Runs Nsight Compute on chosen kernels, through a reproducer, so that the user's script need not run again."""
 
-import contextlib
-import os
-import shutil
-import signal
-import subprocess
-import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.importers.ncu import read_counters
@@ -14,8 +8,9 @@ from workbench.model.errors import InputError, SetupError
 from workbench.model.job import Job, Notice
 from workbench.model.results import Counters
 from workbench.reports.reproducer import costliest_case, render_reproducer
-from workbench.services.folders import cache_folder
+from workbench.services.places import Interpreter, Place
 from workbench.services.replay import CapturedRun
+from workbench.store import files
 from workbench.store.session import Session
 
 _DEFAULT_KERNELS = 10
@@ -28,7 +23,11 @@ _DEFAULT_METRICS = (
     "lts__t_sector_hit_rate.pct",
     "sm__warps_active.avg.pct_of_peak_sustained_active",
 )
-_USUAL_PLACES = ("/usr/local/cuda/bin", "/opt/nvidia/nsight-compute")
+NCU_MISSING = "It comes with the CUDA toolkit; put its folder on PATH."
+NCU_NOT_PERMITTED = (
+    "Run as root, or have the driver loaded with NVreg_RestrictProfilingToAdminUsers=0; a container needs "
+    "--cap-add SYS_ADMIN."
+)
 
 
 @dataclass(frozen=True)
@@ -37,44 +36,30 @@ class NcuOptions:
     kernels: list[int] | None = None
     metrics: str | None = None  # separated by commas, or "full"
     trust: bool = False
-    python: str | None = None
+    place: Place = field(default_factory=Place)
     report: Path | None = None  # by default, beside the session
 
 
 def collect_counters(session_path: Path, run_id: int | None, options: NcuOptions, job: Job) -> list[Counters]:
     with Session.open(session_path) as session:
         run = CapturedRun.load(session, run_id, options.trust)
-        ncu = _find_ncu()
         if run.device.type != "cuda" or "hip" in run.info.versions:
             raise InputError(f"Nsight Compute needs an NVIDIA GPU, and this run was recorded on {run.device.name}.")
         chosen = _choose(run, options)
         report = options.report or _unused_report_path(session_path)
-        with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-            script = Path(folder, "kernels.py")
-            script.write_text(
-                render_reproducer(run.info, [run.kernels[index] for index in chosen], session.tensor), "utf-8"
-            )
-            job.progress(f"Running Nsight Compute on {len(chosen)} kernels")
-            wanted = ["--set", "full"] if options.metrics == "full" else []
-            extra = [] if options.metrics in (None, "full") else [options.metrics or ""]
-            wanted += ["--metrics", ",".join([*_DEFAULT_METRICS, *extra])]
-            # ncu would otherwise lock the clocks, which changes the card for everyone who uses it.
-            fixed = ["--clock-control", "none", "--profile-from-start", "off", "--force-overwrite"]
-            target = [run.python(options.python), str(script), "--once"]
-            _run([ncu, *fixed, *wanted, "--export", str(report.absolute()).replace("%", "%%"), *target], job)
-        table = _run([ncu, "--import", str(report), "--csv", "--page", "raw", "--print-units", "base"], job)
+        files.check_destination(report)
+        script = render_reproducer(run.info, [run.kernels[index] for index in chosen], session.tensor)
+        wanted = ["--set", "full"] if options.metrics == "full" else []
+        extra = [] if options.metrics in (None, "full") else [options.metrics or ""]
+        wanted += ["--metrics", ",".join([*_DEFAULT_METRICS, *extra])]
+        table, report_bytes = _run(run.interpreter(options.place), script, wanted, job)
+        with files.replacing(report) as draft:
+            draft.write_bytes(report_bytes)
         results = _attribute(read_counters(table), run, chosen)
         for result in [] if session.read_only else results:
             session.add_result(run.id, Counters.KIND, result)
         job.emit(Notice(f"The full report is in {report}."))
         return results
-
-
-def _find_ncu() -> str:
-    folders = [os.environ.get("PATH", ""), *_USUAL_PLACES, *map(str, sorted(Path(_USUAL_PLACES[1]).glob("*"))[::-1])]
-    if found := shutil.which("ncu", path=os.pathsep.join(folders)):
-        return found
-    raise SetupError("Nsight Compute's ncu was not found. It comes with the CUDA toolkit; put its folder on PATH.")
 
 
 def _choose(run: CapturedRun, options: NcuOptions) -> list[int]:
@@ -94,38 +79,23 @@ def _unused_report_path(session_path: Path) -> Path:
     return next(path for name in names if not (path := session_path.with_name(name)).exists())
 
 
-def _run(argv: list[str], job: Job) -> str:
-    caches = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
-    environment = {**os.environ, **{name: str(cache_folder() / folder) for name, folder in caches.items()}}
-    process = subprocess.Popen(
-        argv,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=environment,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    )
-    output = None
-    try:
-        while output is None:
-            job.raise_if_cancelled()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                output = process.communicate(timeout=0.1)[0]
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+def _run(interpreter: Interpreter, script: str, ncu_options: list[str], job: Job) -> tuple[str, bytes]:
+    """The table as CSV, and the report file."""
+    with interpreter.agent("ncu", job) as channel:
+        job.progress("Running Nsight Compute")
+        channel.send({"options": ncu_options}, script.encode())
+        if (received := channel.receive()) is None:
+            raise interpreter.death_error(channel)
+    reply, report = received
+    if reply["type"] == "missing":
+        raise SetupError(f"Nsight Compute's ncu was not found. {NCU_MISSING}")
+    output: str = reply["output"]
     if "ERR_NVGPUCTRPERM" in output:
-        raise SetupError(
-            "This user may not read the GPU's performance counters. Run as root, or have the driver loaded with "
-            "NVreg_RestrictProfilingToAdminUsers=0; a container needs --cap-add SYS_ADMIN."
-        )
-    if process.returncode or "==ERROR==" in output:
-        cause = next((line for line in output.splitlines() if "==ERROR==" in line), f"status {process.returncode}")
+        raise SetupError(f"This user may not read the GPU's performance counters. {NCU_NOT_PERMITTED}")
+    if reply["type"] == "failed":
+        cause = next((line for line in output.splitlines() if "==ERROR==" in line), f"status {reply['status']}")
         raise SetupError(f"Nsight Compute failed: {cause.removeprefix('==ERROR==').strip()}", output[-4000:])
-    return output
+    return output, report
 
 
 def _attribute(rows: list[Counters], run: CapturedRun, chosen: list[int]) -> list[Counters]:

@@ -13,6 +13,7 @@ from workbench.model.job import Job, Notice
 from workbench.model.results import Optimization, OptionTrial, OptionTried, Settings
 from workbench.model.tuning import Verdict
 from workbench.reports.tuned_script import render_settings
+from workbench.services.places import Place
 from workbench.services.profile import ProfileOptions, profile
 from workbench.services.replay import CapturedRun
 from workbench.services.rerun import QuietJob, Rerun, Rerunner, rounding_allowed
@@ -37,7 +38,7 @@ class OptimizeOptions:
     extra: list[Candidate] = field(default_factory=list)  # the user's own, which go first
     skip: list[str] = field(default_factory=list)  # words: a candidate whose name has one is left out
     trust: bool = False
-    python: str | None = None
+    place: Place = field(default_factory=Place)
 
 
 def optimize(session_path: Path, run_id: int | None, options: OptimizeOptions, job: Job) -> Optimization:
@@ -72,11 +73,11 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
         tuned_run = profile(search.rerunner.command, path, profiling, quiet)[-1]
     result.settings = settings
     budget_s = max(_TUNING_SHARE * options.budget_s, search.time_left - _CLOSING_RERUNS * search.rerun_s)
-    tuning = TuneOptions(budget_s=budget_s, trust=True, python=options.python)
+    tuning = TuneOptions(budget_s=budget_s, trust=True, place=options.place)
     summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", search.fraction))
     if settings or any(outcome.verdict is Verdict.FASTER for _, outcome in summary.kernels):
         pairs = 3 if search.time_left > 6 * search.rerun_s else 2
-        checking = VerifyOptions(pairs, trust=True, python=options.python)
+        checking = VerifyOptions(pairs, trust=True, place=options.place)
         result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", search.fraction))
     result.run = tuned_run
 
@@ -84,7 +85,7 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
 class _Search:
     def __init__(self, run: CapturedRun, options: OptimizeOptions, job: Job) -> None:
         self.result = Optimization()
-        self.rerunner = Rerunner(run, options.python, job)
+        self.rerunner = Rerunner(run, options.place, job)
         self.rerun_s = 0.0
         self._run = run
         self._options = options

@@ -10,13 +10,11 @@ from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job
 from workbench.model.results import Settings
 from workbench.model.run import Command
-from workbench.services.launch import Launched, default_python, launch
+from workbench.process import describe_exit
+from workbench.services.launch import Launched, launch
 from workbench.services.roof import find_roof
 from workbench.services.trust import sign
 from workbench.store.session import Session
-from workbench.tuning.transport import describe_exit
-
-__all__ = ["ProfileOptions", "default_python", "profile"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class ProfileOptions:
     tuned: str | None = None  # the text of a tuned.py to import first
     applied: Settings = field(default_factory=dict)  # what that sets
     is_lossy: bool = False
+    call_name: str | None = None  # the command only stands in for this Python call, and cannot be run again
 
 
 class ProfiledScriptError(ScriptError):
@@ -47,7 +46,7 @@ def profile(command: Command, session_path: Path, options: ProfileOptions, job: 
     settings = {"mode": "profile", **{name: value for name, value in vars(options).items() if name != "stdin"}}
     with Session.open_or_create(session_path) as session, launch(command, settings, job, options.stdin) as launched:
         recordings = _recordings(launched)
-        run_ids = [_store(session, launched, command, options, *recording, job) for recording in recordings]
+        run_ids = [_store(session, launched, options, *recording, job) for recording in recordings]
         if launched.status:
             kept = f" What was recorded until then is in {session_path}." if run_ids else ""
             message = f"The script {describe_exit(launched.status)}.{kept}"
@@ -67,7 +66,6 @@ def _recordings(launched: Launched) -> list[tuple[Path, Description]]:
 def _store(
     session: Session,
     launched: Launched,
-    command: Command,
     options: ProfileOptions,
     folder: Path,
     description: Description,
@@ -75,7 +73,7 @@ def _store(
 ) -> int:
     run, tensors = read_capture(folder, description, job)
     info = run.info
-    info.name, info.command = _name(command, description), command
+    info.name, info.command = _name(launched.command, description), launched.command
     info.applied, info.is_lossy = options.applied, options.is_lossy
     info.name += " (optimized)" * bool(options.applied)
     info.warnings += launched.warnings[folder.name]
@@ -87,6 +85,8 @@ def _store(
         info.error = f"The command {describe_exit(launched.status)}.\n{launched.error_output}"
     if run.kernels:
         info.roof = find_roof(info, job)
+    if options.call_name is not None:
+        info.name, info.command = options.call_name, None
     info.signature = sign(info, run.kernels)
     job.progress("Writing the session")
     return session.add_run(run, tensors)

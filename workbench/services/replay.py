@@ -1,6 +1,5 @@
 """What every command that runs a session's kernels starts with: the run, the chosen kernels and a matching pool."""
 
-import os
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from workbench.model.errors import InputError, SetupError
 from workbench.model.job import Job
 from workbench.model.kernel import Kernel
 from workbench.model.run import Device, RunInfo
-from workbench.services.launch import default_python
+from workbench.services.places import Interpreter, Place
 from workbench.services.sessions import pick_run
 from workbench.services.trust import require_trust
 from workbench.store.session import Session
 from workbench.tuning.pool import Pool, PoolOptions
 from workbench.tuning.replayer import DEFAULT_TIMEOUT_S, Replayer
-from workbench.tuning.transport import LocalTransport
+from workbench.tuning.transport import Transport
 
 T = TypeVar("T")
 
@@ -56,26 +55,21 @@ class CapturedRun:
             raise InputError(f"No kernel of run {self.id} matches {pattern!r}. `workbench show` lists them.")
         return found
 
-    def python(self, chosen: str | None) -> str:
-        recorded = self.info.command.python if self.info.command else None
-        return chosen or (recorded if recorded and os.path.exists(recorded) else default_python())
+    def interpreter(self, place: Place) -> Interpreter:
+        return place.settle(self.info.command)
 
     def replayer(self, pool: Pool, index: int, timeout_s: float = DEFAULT_TIMEOUT_S) -> Replayer:
         return Replayer(pool, self.device, self.kernels[index], index, self.session.tensor, timeout_s)
 
     def in_pool(
-        self,
-        work: Callable[[Pool], Awaitable[T]],
-        job: Job,
-        python: str | None = None,
-        most_compilers: int | None = None,
+        self, work: Callable[[Pool], Awaitable[T]], job: Job, transport: Transport, most_compilers: int | None = None
     ) -> T:
         async def checked(pool: Pool) -> T:
             self.require_same_setup(pool.device.name, pool.versions.get("torch"))
             return await work(pool)
 
         options = PoolOptions(self.device.type, self.info.settings, most_compilers)
-        return Pool(LocalTransport(self.python(python)), options, job).run(checked)
+        return Pool(transport, options, job).run(checked)
 
     def require_same_setup(self, device_name: str, torch_version: str | None) -> None:
         """Generated code is made for one device and one torch, and times from two cannot be set side by side."""
@@ -84,5 +78,5 @@ class CapturedRun:
         if ours != theirs:
             raise SetupError(
                 "The run was recorded on {} with torch {}, but here is {} with torch {}. ".format(*theirs, *ours)
-                + "Profile the script again here, or choose another interpreter with --python."
+                + "Profile the script again here, or name the right interpreter with --python and --host."
             )

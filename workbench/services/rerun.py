@@ -10,9 +10,10 @@ from workbench.analysis.statistics import typical_step_ns
 from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job, Notice, Output, Progress
 from workbench.model.kernel import Kernel
-from workbench.services.launch import command_line, launch
+from workbench.process import describe_exit
+from workbench.services.launch import launch
+from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
-from workbench.tuning.transport import describe_exit
 
 _WIDE_TYPES = ("float32", "float64")
 
@@ -52,6 +53,7 @@ class QuietJob(Job):
     def __init__(self, job: Job, label: str, fraction: float | None) -> None:
         super().__init__()
         self._job = job
+        self.may_prompt = job.may_prompt
         job.progress(label, fraction)
 
     def emit(self, event: object) -> None:
@@ -64,17 +66,21 @@ class QuietJob(Job):
 
 
 class Rerunner:
-    def __init__(self, run: CapturedRun, python: str | None, job: Job) -> None:
-        if run.info.command is None or not run.info.steps:
+    def __init__(self, run: CapturedRun, place: Place, job: Job) -> None:
+        if run.info.command is None:
+            raise InputError("The run is of a Python call, so there is no script to rerun. Profile a script for this.")
+        if not run.info.steps:
             raise InputError("The run has no steps, so there is no step time to compare. Give the script a loop.")
-        self.command = msgspec.structs.replace(run.info.command, python=run.python(python))
+        interpreter = run.interpreter(place)
+        self.command = msgspec.structs.replace(run.info.command, python=interpreter.python, host=interpreter.host)
         self._run = run
         self._job = job
 
     def announce(self, how_often: str) -> None:
+        where = f" on {self.command.host}" if self.command.host else ""
         self._job.emit(
             Notice(
-                f"Running `{command_line(self.command)}` {how_often}, each time until its steps are timed. Whatever "
+                f"Running `{self.command.line}`{where} {how_often}, each time until its steps are timed. Whatever "
                 "it does on the way, such as writing checkpoints or logging to a tracker, will happen again."
             )
         )

@@ -8,9 +8,9 @@ from workbench.model.errors import SetupError
 from workbench.model.job import Job, Notice
 from workbench.model.run import Roof, RunInfo
 from workbench.services.folders import cache_folder
+from workbench.services.places import Interpreter
 from workbench.store.files import replacing
 from workbench.tuning.pool import Pool, PoolOptions
-from workbench.tuning.transport import LocalTransport
 from workbench.tuning.worker import Reply, Request
 
 _TIMEOUT_S = 120.0
@@ -36,9 +36,8 @@ def find_roof(info: RunInfo, job: Job) -> Roof | None:
         return await pool.measure(Request({"type": "roof"}, "peak rates", _TIMEOUT_S))
 
     try:
-        reply = Pool(
-            LocalTransport(info.command.python), PoolOptions(device.type, settings, most_compilers=0), job
-        ).run(measure)
+        transport = Interpreter(info.command.python, info.command.host).connect(job)
+        reply = Pool(transport, PoolOptions(device.type, settings, most_compilers=0), job).run(measure)
         if not reply.is_ok:
             raise SetupError(reply.message)
     except SetupError as error:

@@ -10,6 +10,7 @@ from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
 from workbench.model.kernel import Kernel
 from workbench.model.tuning import KernelFinished, Outcome, Verdict
+from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
 from workbench.services.trial_book import SessionTrialBook
 from workbench.store import files
@@ -21,6 +22,7 @@ from workbench.tuning.replayer import DEFAULT_TIMEOUT_S
 from workbench.tuning.search import BATCH, KernelSearch, SearchRules
 from workbench.tuning.space import NotTunableError, Space, build_space
 from workbench.tuning.strategies import DEFAULT_STRATEGY, strategy_named
+from workbench.tuning.transport import Transport
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class TuneOptions:
     space: dict[str, list[int]] | None = None
     trust: bool = False
     trials: int | None = None  # for each kernel, in place of its share
-    python: str | None = None
+    place: Place = field(default_factory=Place)
+    ray: str | None = None  # a cluster's address, in place of the host
     compilers: int | None = None
     timeout_s: float = DEFAULT_TIMEOUT_S
     use_cache: bool = True
@@ -62,15 +65,25 @@ def tune(session_path: Path, run_id: int | None, options: TuneOptions, job: Job)
     strategy_named(options.strategy)
     if options.budget_s is not None and not options.budget_s > 0:
         raise InputError("The budget must be a positive number of seconds.")
+    if options.ray is not None and options.place.host:
+        raise InputError("Give --host or --ray, not both.")
     with Session.open(session_path) as session:
         run = CapturedRun.load(session, run_id, options.trust)
         files.check_destination(session.path)
         tuning = _Tuning(run, options, job)
         if tuning.spaces:
-            run.in_pool(tuning.run, job, options.python, options.compilers)
+            run.in_pool(tuning.run, job, _connect(run, options, job), options.compilers)
         outcomes = [(run.kernels[index], tuning.outcomes[index]) for index in sorted(tuning.outcomes)]
         book = tuning.book
         return TuneSummary(run.id, len(run.info.steps), run.info.step_time_ns, book.new, book.reused, outcomes)
+
+
+def _connect(run: CapturedRun, options: TuneOptions, job: Job) -> Transport:
+    if options.ray is None:
+        return run.interpreter(options.place).connect(job)
+    from workbench.tuning.cluster import open_cluster
+
+    return open_cluster(options.ray, options.place.python, run.device, run.info.versions, job)
 
 
 class _Tuning:

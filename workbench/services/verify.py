@@ -1,6 +1,6 @@
 """Reruns the script with and without the tuned settings, and reports what really changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
@@ -12,6 +12,7 @@ from workbench.model.job import Job
 from workbench.model.kernel import Backend
 from workbench.model.results import Verification
 from workbench.reports.tuned_script import Winner, find_winners, render_tuned
+from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
 from workbench.services.rerun import Rerun, Rerunner, rounding_allowed
 from workbench.store.session import Session
@@ -21,7 +22,7 @@ from workbench.store.session import Session
 class VerifyOptions:
     pairs: int = 3
     trust: bool = False
-    python: str | None = None
+    place: Place = field(default_factory=Place)
 
 
 def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: Job) -> Verification:
@@ -31,7 +32,7 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
         run = CapturedRun.load(session, run_id, options.trust)
         outcomes = session.outcomes(run.id)
         tuned = render_tuned(run.info, run.kernels, outcomes)
-        rerunner, count = Rerunner(run, options.python, job), 2 * options.pairs
+        rerunner, count = Rerunner(run, options.place, job), 2 * options.pairs
         rerunner.announce(f"{count} times")
         reruns: dict[bool, list[Rerun]] = {False: [], True: []}
         for number in range(count):

@@ -1,7 +1,7 @@
 """The pool: many workers that compile, and one for each device that measures. It knows nothing of Qt.
 
 Coroutines ask for work and wait their turn, first come, first served. A worker that crashed or hung is replaced
-when it is next needed.
+when it is next needed. One whose machine has gone is dropped, and another takes its request.
 """
 
 import asyncio
@@ -15,17 +15,20 @@ from typing import TypeVar
 
 import msgspec
 
-from workbench.model.errors import CancelledError
-from workbench.model.job import Job
+from workbench.model.errors import CancelledError, SetupError
+from workbench.model.job import Job, Notice
 from workbench.model.run import Device
 from workbench.model.tuning import QueueChanged, TrialStatus, WorkerChanged
-from workbench.tuning.transport import Transport
+from workbench.tuning.transport import Role, Transport, WorkerLostError
 from workbench.tuning.worker import Reply, Request, Worker
+from workbench.wire import Message
 
 T = TypeVar("T")
 
 _POLL_S = 0.05
 _MOST_COMPILERS = 24
+_MOST_THREADS = 1024  # made as needed, one for each busy worker
+_MOST_LOSSES = 3  # in a row, of the last worker of its kind
 _OVERTIME_S = {"cuda": 3.0, "cpu": 60.0}  # for a compile that is under way when the time runs out
 
 
@@ -45,59 +48,98 @@ class Pool:
         self._transport = transport
         self._options = options
         self._job = job
-        self._threads = ThreadPoolExecutor(max_workers=2 * _MOST_COMPILERS + 16, thread_name_prefix="worker")
+        self._threads = ThreadPoolExecutor(max_workers=_MOST_THREADS, thread_name_prefix="worker")
         self._free_compilers: asyncio.Queue[Worker] = asyncio.Queue()
         self._measuring: dict[str, asyncio.Lock] = {}
         self._idle_since: dict[Worker, float] = {}
         self._starting: list[asyncio.Task[None]] = []
         self._waiting = {"compile": 0, "measure": 0}
+        self._dropped: set[Worker] = set()
+        self._losses = 0
+        self._description: Message = {}  # the first measuring worker's
         self._cpu = _CpuTurns(is_shared=options.device_type == "cpu")
 
     @property
     def device(self) -> Device:
-        return msgspec.convert(self.measurers[0].description["device"], Device)
+        return msgspec.convert(self._description["device"], Device)
 
     @property
     def versions(self) -> dict[str, str]:
-        return dict(self.measurers[0].description["versions"])
+        return dict(self._description["versions"])
 
     def run(self, work: Callable[["Pool"], Awaitable[T]]) -> T:
-        """Starts the workers, does the work, and leaves no process behind, however it ends."""
+        """Starts the workers, does the work, and leaves no process or connection behind, however it ends."""
         try:
             return asyncio.run(self._supervise(work))
+        except SetupError:
+            self._job.raise_if_cancelled()  # Ctrl+C reaches ssh too
+            raise
         finally:
             for worker in (*self.measurers, *self.compilers):
                 worker.stop(for_good=True)
                 self._job.emit(WorkerChanged(worker.name, "stopped"))
+            self._transport.close()
             self._threads.shutdown()
 
     async def compile(self, request: Request, time_left: Callable[[], float] = lambda: math.inf) -> Reply | None:
         """None if the caller's time ran out, before the request's turn or during it."""
-        with self._queued("compile"):
-            worker = await self._free_compilers.get()
-        try:
-            await self._while_paused()
-            async with self._cpu.shared():
-                if (left := time_left()) <= 0:
-                    return None
-                limit_s = min(request.timeout_s, left + _OVERTIME_S[self._options.device_type])
-                reply = await self._call(worker, replace(request, timeout_s=limit_s), "compiling")
-                return None if reply.status is TrialStatus.TIMEOUT and limit_s < request.timeout_s else reply
-        finally:
-            self._free_compilers.put_nowait(worker)
+        while True:
+            with self._queued("compile"):
+                worker = await self._free_compilers.get()
+            try:
+                await self._while_paused()
+                async with self._cpu.shared():
+                    if (left := time_left()) <= 0:
+                        return None
+                    limit_s = min(request.timeout_s, left + _OVERTIME_S[self._options.device_type])
+                    reply = await self._call(worker, replace(request, timeout_s=limit_s), "compiling")
+                    return None if reply.status is TrialStatus.TIMEOUT and limit_s < request.timeout_s else reply
+            except WorkerLostError as error:
+                self._lose(worker, self.compilers, error)
+            finally:
+                if worker not in self._dropped:
+                    self._free_compilers.put_nowait(worker)
 
     async def measure(self, request: Request, affinity: int = 0) -> Reply:
         """Requests of one affinity go to one device: no two cards are quite alike."""
-        worker = self.measurers[affinity % len(self.measurers)]
-        with self._queued("measure"):
-            await self._measuring[worker.name].acquire()
-        try:
-            await self._while_paused()
-            async with self._cpu.alone():
-                return await self._call(worker, request, "measuring")
-        finally:
-            self._measuring[worker.name].release()
-            await asyncio.sleep(0)  # the device gets its next request before the caller writes this result to disk
+        while True:
+            worker = self.measurers[affinity % len(self.measurers)]
+            if worker in self._dropped:
+                others = self._remaining(self.measurers)
+                worker = others[affinity % len(others)]
+            with self._queued("measure"):
+                await self._measuring[worker.name].acquire()
+            try:
+                if worker not in self._dropped:
+                    await self._while_paused()
+                    async with self._cpu.alone():
+                        return await self._call(worker, request, "measuring")
+            except WorkerLostError as error:
+                self._lose(worker, self.measurers, error)
+            finally:
+                self._measuring[worker.name].release()
+                await asyncio.sleep(0)  # the device gets its next request before the caller writes this result
+
+    def _remaining(self, workers: list[Worker]) -> list[Worker]:
+        return [worker for worker in workers if worker not in self._dropped]
+
+    def _lose(self, worker: Worker, peers: list[Worker], error: WorkerLostError) -> None:
+        """The last of its kind is started again, wherever there is room."""
+        self._idle_since.pop(worker, None)
+        worker.has_failed = True
+        worker.stop()
+        self._job.emit(WorkerChanged(worker.name, "stopped"))
+        self._job.emit(Notice(f"Lost the worker {worker.name}. {error} Its work goes to another."))
+        if len(self._remaining(peers)) > 1:
+            self._dropped.add(worker)
+            return
+        self._losses += 1
+        if self._losses >= _MOST_LOSSES:
+            raise SetupError(
+                f"No machine is left to {worker.role} on. Every finished trial is in the session: check the cluster, "
+                "and run the command again to go on.",
+                error.details,
+            )
 
     async def _supervise(self, work: Callable[["Pool"], Awaitable[T]]) -> T:
         async def start_then_work() -> T:
@@ -119,37 +161,31 @@ class Pool:
         options = self._options
         free_cores = max(1, self._transport.cores - (options.device_type != "cpu"))
         wanted = min(free_cores, _MOST_COMPILERS if options.most_compilers is None else options.most_compilers)
-        self.compilers += [self._worker(f"compile {number}", "compile", 0) for number in range(wanted)]
+        self.compilers += [self._worker("compile", number, 0) for number in range(wanted)]
         self._starting = [asyncio.ensure_future(self._start_compiler(worker)) for worker in self.compilers]
         if not options.measures:
             return
-        first = self._add_measurer(0)
-        await self._ensure_running(first)
-        for slot, name in enumerate(first.description["gpus"]):
-            if slot and name == self.device.name:
-                self._add_measurer(slot)
+        await self._ensure_running(self._add_measurer(0))
+        for slot in self._transport.measuring_slots(self._description["gpus"])[1:]:
+            self._add_measurer(slot)
 
     async def _start_compiler(self, worker: Worker) -> None:
-        # If it cannot start, the first request tries again, and reports why.
-        with contextlib.suppress(Exception):
+        try:
             async with self._cpu.shared():
                 await self._ensure_running(worker)
+        except Exception:  # the first request tries again, and reports why
+            worker.stop()
         self._free_compilers.put_nowait(worker)
 
     def _add_measurer(self, slot: int) -> Worker:
-        worker = self._worker(f"measure {slot}", "measure", slot)
+        worker = self._worker("measure", len(self.measurers), slot)
         self.measurers.append(worker)
         self._measuring[worker.name] = asyncio.Lock()
         return worker
 
-    def _worker(self, name: str, role: str, slot: int) -> Worker:
-        setup = {
-            "role": role,
-            "slot": slot,
-            "device_type": self._options.device_type,
-            "settings": self._options.settings,
-        }
-        return Worker(name, self._transport, setup)
+    def _worker(self, role: Role, number: int, slot: int) -> Worker:
+        setup = {"slot": slot, "device_type": self._options.device_type, "settings": self._options.settings}
+        return Worker(f"{role} {number}", self._transport, role, setup)
 
     async def _ensure_running(self, worker: Worker) -> None:
         if worker.has_died_idle():
@@ -158,14 +194,22 @@ class Pool:
         if not worker.is_running:
             self._job.emit(WorkerChanged(worker.name, "restarting" if worker.has_failed else "starting"))
             await asyncio.get_running_loop().run_in_executor(self._threads, worker.start)
+            if worker.role == "measure":
+                self._require_same_device(worker)
             self._job.emit(WorkerChanged(worker.name, "idle"))
             self._idle_since[worker] = time.monotonic()
+
+    def _require_same_device(self, worker: Worker) -> None:
+        self._description = self._description or worker.description
+        if (name := worker.description["device"]["name"]) != self.device.name:
+            raise SetupError(f"A worker started on {name}, and its times cannot be set beside {self.device.name}'s.")
 
     async def _call(self, worker: Worker, request: Request, state: str) -> Reply:
         await self._ensure_running(worker)
         self._idle_since.pop(worker, None)
         self._job.emit(WorkerChanged(worker.name, state, request.label))
         reply = await asyncio.get_running_loop().run_in_executor(self._threads, worker.call, request)
+        self._losses = 0
         self._job.emit(WorkerChanged(worker.name, "idle" if worker.is_running else "stopped"))
         if worker.is_running:
             self._idle_since[worker] = time.monotonic()

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.model.errors import CancelledError, SetupError
 from workbench.model.tuning import TrialStatus
-from workbench.tuning.transport import Channel, Transport
+from workbench.tuning.transport import Channel, Role, Transport
 from workbench.wire import Message
 
 _START_LIMIT_S = 300.0
@@ -37,21 +37,17 @@ class Reply:
 
 
 class Worker:
-    def __init__(self, name: str, transport: Transport, setup: Message) -> None:
+    def __init__(self, name: str, transport: Transport, role: Role, setup: Message) -> None:
         self.name = name
+        self.role = role
         self.description: Message = {}
         self.has_failed = False  # its last process died, as opposed to being stopped
         self._transport = transport
-        self._setup = setup
+        self._setup = {"role": role, **setup}
         self._channel: Channel | None = None
         self._has: set[str] = set()
         self._lock = threading.Lock()
         self._is_retired = False
-
-    @property
-    def pid(self) -> int | None:
-        channel = self._channel
-        return None if channel is None else channel.pid
 
     @property
     def is_running(self) -> bool:
@@ -61,7 +57,7 @@ class Worker:
         with self._lock:
             if self._is_retired:
                 raise CancelledError
-            channel = self._channel = self._transport.start("work")
+            channel = self._channel = self._transport.start(self.role)
         self._has.clear()
         channel.send(self._setup)
         received, _ = _receive(channel, _START_LIMIT_S)

@@ -72,7 +72,8 @@ class StepFinder:
     def attach(self) -> None:
         with self._spool.feature("Finding steps by module calls"):
             self._watch_modules()
-            wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._load_batch)
+            wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._outside_the_loop)
+            wrap(torch.jit._trace, "trace_module", self._outside_the_loop)
         with self._spool.feature("Finding steps by optimizer"):
             self._watch_optimizers()
         with self._spool.feature("Finding steps by CUDA graph replays"):
@@ -139,14 +140,14 @@ class StepFinder:
         hide_from_dynamo(call)
         torch.nn.Module.__call__ = call
 
-    def _load_batch(self, original: Any, batches: Any) -> Any:
-        """Transforms are called for each sample, and their loop is not the script's."""
+    def _outside_the_loop(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A data loader calls transforms for each sample, and tracing calls the model. Neither is the script's loop."""
         nesting = self._nesting
         if not nesting.depth:
             nesting.outermost = None
         nesting.depth += 1
         try:
-            return original(batches)
+            return original(*args, **kwargs)
         finally:
             nesting.depth -= 1
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import faulthandler
 import os
-import sys
 import traceback
 from pathlib import Path
 
@@ -55,7 +54,6 @@ def _prepare_environment(setup: Message, cache: Path) -> None:
             os.environ["CUDA_VISIBLE_DEVICES"] = devices[setup["slot"]]
     if setup["role"] == "compile":
         os.nice(5)  # the measuring worker's launches come first
-    sys.path[:] = [entry for entry in sys.path if entry]  # the working folder is not the user's
 
 
 def _status(request: Message, error: Exception, is_fatal: bool) -> str:

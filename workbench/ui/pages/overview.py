@@ -1,6 +1,5 @@
 """A run at a glance: its main figures, what is wrong with the data, and where it was recorded."""
 
-import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -43,7 +42,8 @@ def _recording(info: RunInfo) -> Iterator[Fact]:
     yield "Note", info.note or None
     yield "File", info.file
     if command := info.command:
-        yield "Command", shlex.join(command.argv if command.is_launcher else (command.python, *command.argv))
+        yield "Command", command.line
+        yield "Host", command.host
         yield "Working folder", command.cwd
     yield "Added", f"{datetime.fromisoformat(info.created).astimezone():%Y-%m-%d %H:%M}" if info.created else None
     yield "Rank", None if info.rank is None else str(info.rank)

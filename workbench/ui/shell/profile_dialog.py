@@ -1,6 +1,7 @@
 """Asks what to profile, then shows the script's output while it runs."""
 
 import os
+import posixpath
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,8 +39,9 @@ KINDS = {"Script": "train.py", "Module": "package.train", "Command": "torchrun"}
 class Request:
     argv: tuple[str, ...]
     is_launcher: bool
-    folder: Path
+    folder: str
     python: str
+    host: str
     session: Path
     steps: int
     step_name: str | None
@@ -48,10 +50,12 @@ class Request:
 
 def _profile(request: Request, job: Job) -> tuple[Opened, WorkbenchError | None]:
     """A script that fails or is cancelled may still have left a run, which is then returned with the error."""
-    from workbench.services.profile import ProfileOptions, default_python, profile
+    from workbench.services.places import Place
+    from workbench.services.profile import ProfileOptions, profile
     from workbench.store.session import Session
 
-    command = Command(request.argv, str(request.folder), request.python or default_python(), request.is_launcher)
+    interpreter = Place(request.python, request.host).settle()
+    command = Command(request.argv, request.folder, interpreter.python, request.is_launcher, interpreter.host)
     options = ProfileOptions(steps=request.steps, keep_running=request.keep_running, step_name=request.step_name)
     session = Session.open_or_create(request.session)
     before = session.runs().keys()
@@ -71,6 +75,19 @@ def _split(text: str) -> list[str]:
         raise InputError(f"The arguments cannot be read: {error}. Quote them as in a shell.") from error
 
 
+def _locate_here(kind: str, target: str, given_folder: str) -> tuple[str, str]:
+    """The target and the working folder, as full paths on this machine."""
+    folder = Path(os.path.expanduser(given_folder)).absolute()
+    if not folder.is_dir():
+        raise InputError(f"The working folder {folder} does not exist. Check the path.")
+    if kind != "Script":
+        return target, str(folder)
+    script = folder / os.path.expanduser(target)
+    if not script.is_file():
+        raise InputError(f"There is no script at {script}. Check the path, or choose Module or Command.")
+    return str(script), str(folder if given_folder else script.parent)
+
+
 def _row(*widgets: QWidget) -> QHBoxLayout:
     row = QHBoxLayout()
     for widget in widgets:
@@ -85,7 +102,7 @@ class ProfileDialog(QDialog):
         self.task: Task | None = None
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Profile a Script")
-        self.resize(720, 560)
+        self.resize(720, 590)
         self.form = self._make_form()
         self.error, self.output = Banner("error"), Console("The script’s output will appear here.")
         self.status, self.progress = ElidedLabel(role="muted"), QProgressBar(textVisible=False)
@@ -108,28 +125,43 @@ class ProfileDialog(QDialog):
         self.target = QLineEdit(placeholderText=KINDS["Script"])
         self.kind.currentTextChanged.connect(lambda kind: self.target.setPlaceholderText(KINDS[kind]))
         self.arguments = QLineEdit(placeholderText="As in a shell, such as --batch 8")
+        self.host = QLineEdit(placeholderText="This machine, or a name that your ssh knows")
         self.folder = QLineEdit(placeholderText="The script’s own folder")
-        self.python = QLineEdit(placeholderText="The default Python; any with torch will do")
-        self.session = QLineEdit(placeholderText="profile.kwb in the working folder; the run is added to it")
+        self.python, self.session = QLineEdit(), QLineEdit()
+        self._browse_buttons: list[QWidget] = []
         self.steps = QSpinBox(minimum=1, maximum=1000, value=5)
         self.step_name = QLineEdit(placeholderText="Found for you, or a record_function name")
         self.keep_running = QCheckBox("Let the script finish")
         form = QWidget()
         rows = QFormLayout(form)
         rows.setContentsMargins(0, 0, 0, 4)
+        rows.addRow("Host", self.host)
         rows.addRow(self.kind, _row(self.target, self._browse(self.target, "Script")))
         rows.addRow("Arguments", self.arguments)
         rows.addRow("Working folder", _row(self.folder, self._browse(self.folder, "Working Folder", folder=True)))
         rows.addRow("Interpreter", _row(self.python, self._browse(self.python, "Interpreter")))
         rows.addRow("Session", _row(self.session, button("Browse…", self._choose_session)))
         rows.addRow("Steps", _row(self.steps, Label("marked by", "muted"), self.step_name, self.keep_running))
+        self.host.textChanged.connect(self._follow_host)
+        self._follow_host()
         return form
+
+    def _follow_host(self) -> None:
+        is_remote = bool(self.host.text().strip())
+        for browse in self._browse_buttons:
+            browse.setEnabled(not is_remote)
+        default = "python3 on the host" if is_remote else "The default Python"
+        self.python.setPlaceholderText(f"{default}; any with torch will do")
+        where = "your home folder, on this machine" if is_remote else "the working folder"
+        self.session.setPlaceholderText(f"profile.kwb in {where}; the run is added to it")
 
     def _browse(self, field: QLineEdit, title: str, *, folder: bool = False) -> QWidget:
         mode = QFileDialog.FileMode.Directory if folder else QFileDialog.FileMode.ExistingFile
-        return button(
+        browse = button(
             "Browse…", lambda: ask_open_paths(self, title, lambda paths: field.setText(str(paths[0])), mode=mode)
         )
+        self._browse_buttons.append(browse)
+        return browse
 
     def _choose_session(self) -> None:
         ask_save_path(
@@ -143,7 +175,7 @@ class ProfileDialog(QDialog):
 
     def _remembered_fields(self) -> dict[str, QLineEdit]:
         """Not the arguments, which may hold a secret."""
-        return {"target": self.target, "folder": self.folder, "python": self.python}
+        return {"host": self.host, "target": self.target, "folder": self.folder, "python": self.python}
 
     def _fill_in(self) -> None:
         settings, session = self.workspace.settings, self.state.session
@@ -157,23 +189,21 @@ class ProfileDialog(QDialog):
         kind, target, arguments = self.kind.currentText(), self.target.text().strip(), _split(self.arguments.text())
         if not target:
             raise InputError(f"Name the {kind.lower()} to profile.")
-        given_folder = self.folder.text().strip()
-        folder = Path(os.path.expanduser(given_folder)).absolute()
-        if not folder.is_dir():
-            raise InputError(f"The working folder {folder} does not exist. Check the path.")
-        if kind == "Script":
-            script = folder / os.path.expanduser(target)
-            if not script.is_file():
-                raise InputError(f"There is no script at {script}. Check the path, or choose Module or Command.")
-            argv, folder = [str(script)], folder if given_folder else script.parent
+        host, folder = self.host.text().strip(), self.folder.text().strip()
+        if host:
+            if kind == "Script" and not folder:
+                folder, target = posixpath.split(target)
         else:
-            argv = ["-m", target] if kind == "Module" else _split(target)
+            target, folder = _locate_here(kind, target, folder)
+        argv = {"Script": [target], "Module": ["-m", target]}.get(kind) or _split(target)
+        sessions = Path.home() if host else Path(folder)
         return Request(
             argv=(*argv, *arguments),
             is_launcher=kind == "Command",
             folder=folder,
-            python=os.path.expanduser(self.python.text().strip()),
-            session=folder / os.path.expanduser(self.session.text().strip() or "profile.kwb"),
+            python=self.python.text().strip(),
+            host=host,
+            session=sessions / os.path.expanduser(self.session.text().strip() or "profile.kwb"),
             steps=self.steps.value(),
             step_name=self.step_name.text().strip() or None,
             keep_running=self.keep_running.isChecked(),

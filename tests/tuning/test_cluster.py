@@ -1,0 +1,157 @@
+"""Tuning on a real Ray cluster, all of it on loopback."""
+
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.capturing import processes_marked, wait_until
+from tests.support import free_port, run_workbench
+from tests.tuning.faulty import trials_by_block
+from workbench.store.session import Session
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+RAY = Path(sys.executable).with_name("ray")
+OFFLINE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray would look for, and listen on, the machine's outer address
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # or it would still report that reporting is off
+    "RAY_AUTH_MODE": "token",
+    "RAY_health_check_period_ms": "1000",
+}
+# Makes a node's agents report another processor, and counts them.
+OTHER_PROCESSOR = """
+import pathlib, sys
+if "kernel-workbench agent" in " ".join(sys.orig_argv):
+    with pathlib.Path(__file__).with_name("asked").open("a") as count:
+        count.write("x")
+    read = pathlib.Path.read_text
+    def read_text(path, *args, **kwargs):
+        return "model name: Another CPU" if path.name == "cpuinfo" else read(path, *args, **kwargs)
+    pathlib.Path.read_text = read_text
+"""
+
+
+class Cluster:
+    def __init__(self, home):
+        # With no such file, Ray asks the clouds' metadata addresses where it is, even with reporting off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        self.environment = OFFLINE | {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_TOKEN": secrets.token_hex()}
+        self.address = f"127.0.0.1:{free_port()}"
+        self.marks = []
+        self._nodes = []
+        self._home = Path(home)
+
+    def add_node(self, cpus, **environment):
+        port = self.address.partition(":")[2]
+        head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats"]
+        common = ["--block", "--node-ip-address=127.0.0.1", "--num-gpus=0", "--object-store-memory=80000000"]
+        common += [f"--num-cpus={cpus}", "--min-worker-port=0", "--max-worker-port=0"]
+        self.marks.append(secrets.token_hex())
+        log = self._home / f"{self.marks[-1]}.log"
+        with log.open("w") as output:
+            node = subprocess.Popen(
+                [RAY, "start", *([f"--address={self.address}"] if self._nodes else head), *common],
+                env=os.environ
+                | self.environment
+                | environment
+                | {"NODE_MARK": self.marks[-1], "PYTHONUNBUFFERED": "1"},
+                cwd=self._home,
+                stdout=output,
+                stderr=output,
+            )
+        self._nodes.append(node)
+        wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
+        assert node.poll() is None, log.read_text()
+
+    def agents(self, node):
+        def is_agent(pid):
+            try:
+                return b"kernel-workbench agent" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            except OSError:
+                return False
+
+        return list(filter(is_agent, processes_marked(self.marks[node])))
+
+    def stop_node(self, node):
+        """As a power cut does. Ray's own processes go first, or they could report their agents' deaths as crashes."""
+        agents = self.agents(node)
+        for pid in sorted(processes_marked(self.marks[node]), key=lambda pid: pid in agents):
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except ProcessLookupError:
+                continue
+        self._nodes[node].wait()
+
+
+@pytest.fixture
+def cluster():
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:  # short, for its sockets
+        started = Cluster(home)
+        try:
+            yield started
+        finally:
+            for node in reversed(range(len(started.marks))):
+                started.stop_node(node)
+
+
+def tune_command(path, cluster, blocks):
+    search = ["--kernel", "treacherous", "--strategy", "exhaustive", "--space", f"BLOCK={blocks}", "--no-cache"]
+    return ["tune", str(path), "--ray", cluster.address, *search]
+
+
+def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
+    cluster.add_node(cpus=1)
+    cluster.add_node(cpus=1)
+    app = subprocess.Popen(
+        [sys.executable, "-m", "workbench", *tune_command(path, cluster, "1,32,64,128,256")],
+        env=os.environ | cluster.environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    try:
+        wait_until(lambda: Session.open(path).trials(1) or app.poll() is not None)
+        were_working = [bool(cluster.agents(node)) for node in (0, 1)]
+        finished = trials_by_block(path)
+        cluster.stop_node(1)
+        output = app.communicate(timeout=300)[0]
+    finally:
+        app.kill()
+    assert (app.returncode, were_working) == (0, [True, True]), output
+    assert "Tuning on 2 of 2 nodes" in output and "Its node has gone" in output
+    trials = trials_by_block(path)
+    assert finished.items() < trials.items()
+    assert {block: trial.status for block, trial in trials.items()} == {1: "crash"} | dict.fromkeys(
+        (8, 32, 64, 128, 256), "ok"
+    )
+    wait_until(lambda: not cluster.agents(0), 30)
+
+
+def test_a_node_with_another_device_is_left_out(cluster, path, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(OTHER_PROCESSOR)
+    cluster.add_node(cpus=1, PYTHONPATH=str(tmp_path))
+    refused = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
+    assert (refused.returncode, "No node of the cluster has" in refused.stderr) == (3, True), refused.stderr
+
+    cluster.add_node(cpus=1)
+    done = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"Left out: .* has Another CPU with torch", done.stderr)
+    assert (tmp_path / "asked").read_text() == "xx", "only the two surveys ran there"
+    assert list(trials_by_block(path)) == [8, 256]
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "cause"), [("local", 2, "not a Ray address"), (None, 3, "No Ray cluster")]
+)
+def test_a_bad_address_is_refused_at_once(path, address, status, cause):
+    done = run_workbench("tune", path, "--ray", address or f"127.0.0.1:{free_port()}", env=OFFLINE)
+    assert (done.returncode, cause in done.stderr) == (status, True), done.stderr

@@ -1,0 +1,87 @@
+"""Tries what profiling and tuning need. Each fact is sent at once, since a broken torch may crash the process."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from ..wire import Message, Wire
+from .ncu import find_ncu
+
+_TEST_PROGRAM = "#include <Python.h>\n#include <omp.h>\nint threads() { return omp_get_max_threads(); }\n"
+_TOOL_LIMIT_S = 120
+
+
+def report_checkup(wire: Wire, cache: Path) -> None:
+    if wire.receive() is None:
+        return
+    for name, find in (
+        ("python", lambda: {"version": platform.python_version(), "path": sys.executable, "system": sys.platform}),
+        ("compiler", _compiler),
+        ("ncu", _ncu),
+        ("torch", lambda: _package("torch")),
+        ("triton", lambda: _package("triton")),
+        ("devices", _devices),
+    ):
+        try:
+            wire.send({"name": name, **find()})
+        except Exception as error:
+            wire.send({"name": name, "error": f"{type(error).__name__}: {error}"})
+
+
+def _package(name: str) -> Message:
+    return {"version": str(importlib.import_module(name).__version__)}
+
+
+def _compiler() -> Message:
+    name = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")  # as Inductor chooses
+    if (path := shutil.which(name)) is None:
+        return {"path": None, "wanted": name}
+    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+        Path(folder, "test.cpp").write_text(_TEST_PROGRAM)
+        flags = ["-std=c++17", "-fopenmp", "-fPIC", f"-I{sysconfig.get_paths()['include']}", "-c"]
+        status, output = _run([path, *flags, f"{folder}/test.cpp", "-o", f"{folder}/test.o"])
+    version = _run([path, "--version"])[1].partition("\n")[0]
+    return {"path": path, "version": version, "failure": (output or f"status {status}") if status else None}
+
+
+def _ncu() -> Message:
+    if (path := find_ncu()) is None:
+        return {"path": None}
+    version = re.search(r"Version (\S+)", _run([path, "--version"])[1])
+    driver = Path("/proc/driver/nvidia/params")
+    is_restricted = driver.exists() and "RmProfilingAdminOnly: 1" in driver.read_text() and os.geteuid() != 0
+    return {"path": path, "version": version and version[1], "is_restricted": is_restricted}
+
+
+def _devices() -> Message:
+    import torch
+
+    from .device import describe_device
+
+    gpus = []
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        properties = torch.cuda.get_device_properties(index)
+        gpus.append({"name": properties.name, "bytes": properties.total_memory})
+    if gpus:
+        torch.ones(1, device="cuda").add(1).item()  # fails if this torch has no code for the card
+    return {
+        "cpu": describe_device("cpu"),
+        "gpus": gpus,
+        "has_driver": any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))),
+        "built_for": torch.version.cuda or torch.version.hip,
+        "visible": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    }
+
+
+def _run(argv: list[str]) -> tuple[int, str]:
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_TOOL_LIMIT_S, check=False)
+    return done.returncode, (done.stdout + done.stderr).strip()

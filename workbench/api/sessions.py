@@ -1,0 +1,106 @@
+"""Read-only views of a session. They are made from what `show --json` prints, so the two cannot disagree."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.model.job import Job
+from workbench.model.kernel import Config
+from workbench.model.units import format_time, to_microseconds
+from workbench.reports.data import RunResults, build_report
+from workbench.reports.summary_json import run_summary
+from workbench.services.sessions import pick_run, read_results
+from workbench.store import session as store
+
+
+class Kernel(msgspec.Struct, frozen=True):
+    name: str
+    short_name: str
+    category: str
+    calls: int
+    total_us: float
+    bytes: int | None
+    gb_per_s: float | None
+    flops: int | None
+    source: str | None
+    module: str | None
+    config: Config | None
+
+
+class Trial(msgspec.Struct, frozen=True):
+    kernel: Kernel
+    config: Config
+    status: str
+    time_us: float | None
+    checked: bool
+    message: str
+
+
+class Finding(msgspec.Struct, frozen=True):
+    kind: str
+    saving_us: float | None
+    text: str
+
+
+class Run(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    rank: int | None
+    device: str | None
+    steps: int | None
+    step_time_us: float | None
+    step_time_source: str | None
+    kernel_launches: int | None
+    kernel_time_us: float | None
+    device_busy_us: float | None
+    peak_bytes: int | None
+    kernels: list[Kernel]
+    trials: list[Trial]
+    findings: list[Finding]
+    warnings: list[str]
+    summary: dict[str, Any]
+
+    def __repr__(self) -> str:
+        step = "no steps" if self.step_time_us is None else f"{format_time(self.step_time_us * 1e3)} a step"
+        return f"<Run {self.id} {self.name!r}: {step}, {len(self.kernels)} kernels, {len(self.trials)} trials>"
+
+
+class Session:
+    """It holds no lock and no open file, so commands and windows can go on using the session."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._store = store.Session.open(path)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        return [_view(results) for results in read_results(self.path, None, Job())]
+
+    def run(self, id: int | None = None) -> Run:
+        """With no id, the newest."""
+        [results] = read_results(self.path, pick_run(self._store, id), Job())
+        return _view(results)
+
+    def __repr__(self) -> str:
+        return f"<Session {self.path}>"
+
+
+def open_session(path: str | os.PathLike[str]) -> Session:
+    return Session(Path(path).absolute())
+
+
+def _view(results: RunResults) -> Run:
+    summary = msgspec.to_builtins(run_summary(build_report(results)))
+    peaks = [memory["peak_requested_bytes"] for memory in summary["memory"]]
+    added = {"summary": summary, "trials": [], "peak_bytes": max(filter(None, peaks), default=None)}
+    run = msgspec.convert(summary | added, Run)
+    for trial in results.trials:
+        time_us = to_microseconds(trial.time_ns)
+        run.trials.append(
+            Trial(run.kernels[trial.kernel], trial.config, str(trial.status), time_us, trial.checked, trial.message)
+        )
+    return run

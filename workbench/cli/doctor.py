@@ -1,0 +1,30 @@
+"""`workbench doctor`."""
+
+import json
+
+import typer
+
+from workbench.cli.options import AsJson, Host, Python
+from workbench.model.errors import SetupError
+
+
+def doctor(python: Python = None, host: Host = None, as_json: AsJson = False) -> None:
+    """Check the interpreter, torch, Triton, the compiler, devices, ncu and Qt, and say how to mend each."""
+    import msgspec
+
+    from workbench.cli.console import console_job, printable
+    from workbench.services.doctor import check_setup
+    from workbench.services.places import Place
+    from workbench.ui.libraries import check_qt
+
+    with console_job() as job:
+        checks = [*check_setup(Place(python, host), job), check_qt()]
+    if as_json:
+        print(json.dumps({"schema": 1, "checks": msgspec.to_builtins(checks)}))
+    else:
+        for check in checks:
+            print(printable(f"{check.status:8} {check.name:13} {check.found}"))
+            if check.fix:
+                print(printable(f"{'':22} → {check.fix}"))
+    if any(check.status == "failed" for check in checks):
+        raise typer.Exit(SetupError.exit_status)

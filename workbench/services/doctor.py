@@ -1,0 +1,135 @@
+"""Checks what profiling and tuning need, here or on a host, and says how to mend each fault."""
+
+import re
+import shlex
+from collections.abc import Callable
+
+from workbench.model.checks import Check
+from workbench.model.errors import SetupError
+from workbench.model.job import Job
+from workbench.model.units import format_bytes
+from workbench.services.ncu import NCU_MISSING, NCU_NOT_PERMITTED
+from workbench.services.places import Interpreter, Place
+from workbench.wire import Message
+
+_OLDEST_TORCH, _NEWEST_TORCH = (2, 11), (2, 14)
+_OLDEST_TRITON = (3, 6)
+_TORCH_REQUIREMENT = "'torch>=2.11,<2.15'"
+
+Facts = dict[str, Message]
+
+
+def check_setup(place: Place, job: Job) -> list[Check]:
+    """A check that depends on one that failed is left out."""
+    try:
+        interpreter = place.settle()
+        facts, death = _gather(interpreter, job)
+        if "python" not in facts:
+            raise SetupError(f"{interpreter} {death}\nName an interpreter that has torch with --python.")
+    except SetupError as error:
+        cause, _, fix = str(error).replace(". ", ".\n").rpartition("\n")
+        return [Check("Interpreter", "failed", " ".join(f"{error.details} {cause}".split()), fix)]
+    for name in ("compiler", "ncu", "torch", "triton", "devices"):
+        facts.setdefault(name, {"error": f"the interpreter {death}"})
+    python = facts["python"]
+    found = f"Python {python['version']} at {Interpreter(python['path'], interpreter.host)}"
+    torch = _torch(facts)
+    rest: list[Callable[[Facts], Check]] = (
+        [_compiler] if "error" in facts["torch"] else [_triton, _compiler, _devices, _ncu]
+    )
+    return [Check("Interpreter", "ok", found), torch, *(check(facts) for check in rest)]
+
+
+def _gather(interpreter: Interpreter, job: Job) -> tuple[Facts, str]:
+    facts: Facts = {}
+    with interpreter.agent("checkup", job) as channel:
+        job.progress(f"Checking {interpreter}")
+        channel.send({})
+        while (received := channel.receive()) is not None:
+            facts[received[0]["name"]] = received[0]
+        job.raise_if_cancelled()
+        return facts, channel.describe_death()
+
+
+def _install(facts: Facts, requirement: str) -> str:
+    return f"{shlex.quote(facts['python']['path'])} -m pip install {requirement}"
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _has_gpu(facts: Facts) -> bool:
+    return bool(facts["devices"].get("gpus"))
+
+
+def _torch(facts: Facts) -> Check:
+    torch, install = facts["torch"], _install(facts, _TORCH_REQUIREMENT)
+    if "error" in torch:
+        return Check("torch", "failed", torch["error"], f"Name the script's interpreter with --python, or: {install}")
+    version = torch["version"]
+    if _release(version) < _OLDEST_TORCH:
+        return Check("torch", "failed", f"{version} is too old", install)
+    if _release(version) > _NEWEST_TORCH:
+        fix = f"A feature whose hook has moved is lost, with a warning. To avoid that: {install}"
+        return Check("torch", "warning", f"{version} is newer than any that was tried", fix)
+    return Check("torch", "ok", version)
+
+
+def _triton(facts: Facts) -> Check:
+    triton = facts["triton"]
+    if "error" not in triton and _release(triton["version"]) >= _OLDEST_TRITON:
+        return Check("Triton", "ok", triton["version"])
+    found = triton.get("error") or f"{triton['version']} is too old"
+    if not _has_gpu(facts):
+        return Check("Triton", "note", found, "Only GPU kernels need it. A GPU build of torch brings it along.")
+    version = facts["torch"]["version"].partition("+")[0]
+    return Check("Triton", "failed", found, f"torch pins its own: {_install(facts, f'torch=={version}')}")
+
+
+def _compiler(facts: Facts) -> Check:
+    compiler, is_mac = facts["compiler"], facts["python"]["system"] == "darwin"
+    install = (
+        "xcode-select --install; brew install libomp" if is_mac else "sudo apt install g++ (or dnf install gcc-c++)"
+    )
+    failure = compiler.get("error") or compiler.get("failure")
+    if failure is None and compiler["path"]:
+        return Check("C++ compiler", "ok", compiler["version"])
+    if failure is None:
+        return Check("C++ compiler", "failed", f"{compiler['wanted']} was not found", f"{install}, or set CXX")
+    if "Python.h" in failure:
+        fix = "sudo apt install python3-dev (or dnf install python3-devel), for this Python's version"
+        return Check("C++ compiler", "failed", "Python's headers are missing", fix)
+    cause = next((line for line in failure.splitlines() if "error" in line.lower()), failure.splitlines()[0])
+    return Check("C++ compiler", "failed", f"It cannot build C++17 with OpenMP: {cause}", f"{install}, or set CXX")
+
+
+def _devices(facts: Facts) -> Check:
+    devices = facts["devices"]
+    if "error" in devices:
+        return Check(
+            "Devices", "failed", devices["error"], "Install a build of torch that fits the GPU and its driver."
+        )
+    cpu = f"{devices['cpu']['name']}, {devices['cpu']['processors']} cores"
+    if gpus := [f"{gpu['name']} ({format_bytes(gpu['bytes'])})" for gpu in devices["gpus"]]:
+        return Check("Devices", "ok", "; ".join([*gpus, cpu]))
+    if not devices["has_driver"]:
+        return Check("Devices", "note", f"{cpu}; no GPU", "A CPU works too. For another machine's GPU, use --host.")
+    if not devices["built_for"]:
+        fix = "This torch is a CPU build. Install a GPU build: "
+        fix += _install(facts, f"--force-reinstall {_TORCH_REQUIREMENT}")
+    elif devices["visible"] in ("", "-1"):
+        fix = "Unset CUDA_VISIBLE_DEVICES."
+    else:
+        fix = f"Check that `nvidia-smi` works, and that the driver supports version {devices['built_for']}."
+    return Check("Devices", "warning", "There is a GPU driver, but torch finds no GPU", fix)
+
+
+def _ncu(facts: Facts) -> Check:
+    ncu = facts["ncu"]
+    if not ncu.get("path"):
+        return Check("ncu", "note", ncu.get("error", "Not found; only `workbench ncu` needs it"), NCU_MISSING)
+    found = f"{ncu['version'] or 'An unknown version'} at {ncu['path']}"
+    if ncu["is_restricted"]:
+        return Check("ncu", "warning", f"{found}, but this user may not read the counters", NCU_NOT_PERMITTED)
+    return Check("ncu", "ok", found)
