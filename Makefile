@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The capture tests run a second time, with this torch as the only package in the script's environment.
 OLDER_TORCH := 2.13.0
 
-.PHONY: demo test lint setup system-libraries
+.PHONY: demo test lint wheel bundle setup system-libraries
 
 demo: setup
 	$(BIN)/workbench demo
@@ -20,6 +20,13 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/installed
+	$(BIN)/python -m build
+
+bundle: setup
+	$(BIN)/python -m pip install --editable '.[bundle]'
+	$(BIN)/pyinstaller --noconfirm packaging/workbench.spec
 
 setup: .venv/installed system-libraries
 

@@ -12,7 +12,8 @@ import time
 from typing import IO, Any
 
 VERSION = 1
-_HEADER = struct.Struct("<3sBIQ")
+_HEADER = "<3sBIQ"  # not a Struct, which could not be pickled for a Ray node
+_HEADER_BYTES = struct.calcsize(_HEADER)
 _MAGIC = b"KWB"
 _PIECE_BYTES = 1 << 18
 
@@ -37,16 +38,16 @@ class Wire:
     def send(self, message: Message, payload: bytes = b"") -> None:
         text = json.dumps(message).encode()
         with self._sending:
-            self._writer.write(_HEADER.pack(_MAGIC, VERSION, len(text), len(payload)) + text)
+            self._writer.write(struct.pack(_HEADER, _MAGIC, VERSION, len(text), len(payload)) + text)
             self._writer.write(payload)
             self._writer.flush()
 
     def receive(self) -> tuple[Message, bytes] | None:
         """None once the other end has gone, even in the middle of a frame."""
-        header = self._read(_HEADER.size)
-        if len(header) < _HEADER.size:
+        header = self._read(_HEADER_BYTES)
+        if len(header) < _HEADER_BYTES:
             return None
-        magic, version, text_size, payload_size = _HEADER.unpack(header)
+        magic, version, text_size, payload_size = struct.unpack(_HEADER, header)
         if (magic, version) != (_MAGIC, VERSION):
             raise WireError(f"expected a message of version {VERSION}, but read {header!r}")
         text, payload = self._read(text_size), self._read(payload_size)

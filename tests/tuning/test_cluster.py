@@ -1,5 +1,7 @@
 """Tuning on a real Ray cluster, all of it on loopback."""
 
+import contextlib
+import json
 import os
 import re
 import secrets
@@ -18,7 +20,6 @@ from workbench.store.session import Session
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
-RAY = Path(sys.executable).with_name("ray")
 OFFLINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray would look for, and listen on, the machine's outer address
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -39,67 +40,65 @@ if "kernel-workbench agent" in " ".join(sys.orig_argv):
 """
 
 
+# `ray start` allows a second node only if it may listen beyond loopback, so Ray's own test helper starts them.
+NODES = """
+import json, os, sys
+from ray.cluster_utils import Cluster
+
+cluster, plain = Cluster(), dict(os.environ)
+for line in sys.stdin:
+    os.environ.clear()
+    os.environ.update(plain | json.loads(line))
+    cluster.add_node(num_cpus=1, num_gpus=0, include_dashboard=False, object_store_memory=80_000_000)
+    print("address", cluster.address, flush=True)
+cluster.shutdown()
+"""
+
+
+def is_agent(pid):
+    try:
+        return b"kernel-workbench agent" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return False
+
+
 class Cluster:
     def __init__(self, home):
         # With no such file, Ray asks the clouds' metadata addresses where it is, even with reporting off.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         self.environment = OFFLINE | {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_TOKEN": secrets.token_hex()}
-        self.address = f"127.0.0.1:{free_port()}"
-        self.marks = []
-        self._nodes = []
-        self._home = Path(home)
+        self._marks = []
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._nodes = subprocess.Popen([sys.executable, "-c", NODES], env=os.environ | self.environment, **pipes)
 
-    def add_node(self, cpus, **environment):
-        port = self.address.partition(":")[2]
-        head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats"]
-        common = ["--block", "--node-ip-address=127.0.0.1", "--num-gpus=0", "--object-store-memory=80000000"]
-        common += [f"--num-cpus={cpus}", "--min-worker-port=0", "--max-worker-port=0"]
-        self.marks.append(secrets.token_hex())
-        log = self._home / f"{self.marks[-1]}.log"
-        with log.open("w") as output:
-            node = subprocess.Popen(
-                [RAY, "start", *([f"--address={self.address}"] if self._nodes else head), *common],
-                env=os.environ
-                | self.environment
-                | environment
-                | {"NODE_MARK": self.marks[-1], "PYTHONUNBUFFERED": "1"},
-                cwd=self._home,
-                stdout=output,
-                stderr=output,
-            )
-        self._nodes.append(node)
-        wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
+    def add_node(self, **environment):
+        self._marks.append(secrets.token_hex())
+        print(json.dumps(environment | {"NODE_MARK": self._marks[-1]}), file=self._nodes.stdin, flush=True)
+        self.address = next(line for line in self._nodes.stdout if line.startswith("address")).split()[1]
+        assert self.address.startswith("127.0.0.1:")
 
     def agents(self, node):
-        def is_agent(pid):
-            try:
-                return b"kernel-workbench agent" in Path(f"/proc/{pid}/cmdline").read_bytes()
-            except OSError:
-                return False
+        return list(filter(is_agent, processes_marked(self._marks[node])))
 
-        return list(filter(is_agent, processes_marked(self.marks[node])))
+    def kill_node(self, node):
+        """Only Ray's own processes: the agents must end by themselves."""
+        for pid in processes_marked(self._marks[node]):
+            with contextlib.suppress(ProcessLookupError):
+                if not is_agent(pid):
+                    os.kill(pid, signal.SIGKILL)
 
-    def stop_node(self, node):
-        """As a power cut does. Ray's own processes go first, or they could report their agents' deaths as crashes."""
-        agents = self.agents(node)
-        for pid in sorted(processes_marked(self.marks[node]), key=lambda pid: pid in agents):
-            try:
-                os.kill(pid, signal.SIGKILL)
-            except ProcessLookupError:
-                continue
-        self._nodes[node].wait()
+    def close(self):
+        self._nodes.communicate()
+        wait_until(lambda: not any(map(self.agents, range(len(self._marks)))), 30)
 
 
 @pytest.fixture
 def cluster():
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:  # short, for its sockets
-        started = Cluster(home)
-        try:
-            yield started
-        finally:
-            for node in reversed(range(len(started.marks))):
-                started.stop_node(node)
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,  # short, for its sockets
+        contextlib.closing(Cluster(home)) as started,
+    ):
+        yield started
 
 
 def tune_command(path, cluster, blocks):
@@ -108,8 +107,8 @@ def tune_command(path, cluster, blocks):
 
 
 def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
-    cluster.add_node(cpus=1)
-    cluster.add_node(cpus=1)
+    cluster.add_node()
+    cluster.add_node()
     app = subprocess.Popen(
         [sys.executable, "-m", "workbench", *tune_command(path, cluster, "1,32,64,128,256")],
         env=os.environ | cluster.environment,
@@ -121,7 +120,7 @@ def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
         wait_until(lambda: Session.open(path).trials(1) or app.poll() is not None)
         were_working = [bool(cluster.agents(node)) for node in (0, 1)]
         finished = trials_by_block(path)
-        cluster.stop_node(1)
+        cluster.kill_node(1)
         output = app.communicate(timeout=300)[0]
     finally:
         app.kill()
@@ -137,11 +136,11 @@ def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
 
 def test_a_node_with_another_device_is_left_out(cluster, path, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(OTHER_PROCESSOR)
-    cluster.add_node(cpus=1, PYTHONPATH=str(tmp_path))
+    cluster.add_node(PYTHONPATH=str(tmp_path))
     refused = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
     assert (refused.returncode, "No node of the cluster has" in refused.stderr) == (3, True), refused.stderr
 
-    cluster.add_node(cpus=1)
+    cluster.add_node()
     done = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
     assert done.returncode == 0, done.stderr
     assert re.search(r"Left out: .* has Another CPU with torch", done.stderr)

@@ -1,11 +1,13 @@
 """The real window with real scripts: profile, tune, close, reopen, export."""
 
 import os
+import sys
 import zlib
 from pathlib import Path
 
 import pytest
 
+from tests.capturing import write_script
 from tests.ui.driving import (
     answer,
     answer_file_dialog,
@@ -65,6 +67,25 @@ def is_running(pid):
 
 def children():
     return {pid for task in Path("/proc/self/task").glob("*/children") for pid in task.read_text().split()}
+
+
+def test_a_script_on_a_host_streams_into_the_dialog_and_its_session_is_written_here(new_window, host, tmp_path):
+    script = write_script(tmp_path, "import os\nprint(os.environ['HOST_MARK'], os.getcwd())\ntorch.ones(8).sum()")
+    window = new_window()
+    click(window.start_page.cards["profile"])
+    box = dialog(window, ProfileDialog)
+    for field, text in (
+        (box.host, host.name),
+        (box.target, script),
+        (box.python, sys.executable),
+        (box.session, tmp_path / "here.kwb"),
+    ):
+        type_into(field, text)
+    click(box.start_button)
+    wait_until(lambda: f"{host.mark} {tmp_path}" in box.output.toPlainText() or box.task is None, SLOW_S)
+    assert box.task is not None, box.error.message.text()
+    settle_window(window, SLOW_S)
+    assert (window.state.session.path, window.state.run.info.command.host) == (tmp_path / "here.kwb", host.name)
 
 
 def test_profile_tune_close_reopen_export(new_window, tmp_path):

@@ -7,12 +7,14 @@ knows nothing of torch's global settings.
 import contextlib
 import importlib
 import linecache
+import marshal
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -71,7 +73,8 @@ def _settings() -> dict[str, Any]:
 
 
 def _changed(config: Any) -> dict[str, Any]:
-    values = {name: getattr(config, name) for name, entry in config._config.items() if entry.alias is None}
+    with warnings.catch_warnings(action="ignore"):  # reading a deprecated one warns
+        values = {name: getattr(config, name) for name, entry in config._config.items() if entry.alias is None}
     return {name: value for name, value in values.items() if value != config._config[name].default}
 
 
@@ -104,6 +107,10 @@ def _modes(settings: dict[str, Any]) -> Iterator[None]:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value).__name__
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # torch's configs and backends
+            return importlib.import_module, (value.__name__,)
         if kind in ("JITFunction", "InterpretedFunction") and type(value).__module__.startswith("triton."):
             names = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline")
             return _jit, (value.fn, {name: getattr(value, name, None) for name in names})
