@@ -19,6 +19,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude workbench/agent/
 	$(BIN)/lint-imports
 
 wheel: .venv/installed

@@ -3,6 +3,9 @@
 WORKLOADS.py has a function of each NAME that returns a step, and runs it in a loop when called as
 `python WORKLOADS.py NAME`. Every figure comes from a process of its own. The time that coordinate descent adds is
 its time to the first step less the default's. Ours is the whole of `workbench tune`, start-up included.
+
+`--sides autotune,optimize` sets `workbench optimize` beside mode="max-autotune-no-cudagraphs" instead. With no default
+side, that mode's time is the whole of its first step.
 """
 
 import argparse
@@ -62,20 +65,25 @@ def compare(workloads, name, folder, sides):
             run([__file__, workloads, name, "--here", *extra], **caches, **environment)[0].splitlines()[-1]
         )
 
-    def workbench(*arguments):
-        return run(["-m", "workbench", *arguments], XDG_CACHE_HOME=str(folder / "cache-workbench"))
+    def workbench(cache, *arguments):
+        return run(["-m", "workbench", *arguments], XDG_CACHE_HOME=str(cache))
 
     if "default" in sides:
         yield "default", measure("cache-default")
-    if "workbench" in sides:
-        session = folder / "session.kwb"
-        _, profile_s = workbench("profile", "-o", session, workloads, name)
-        summary, tune_s = workbench("tune", session, "--json")
-        workbench("export", session, "-o", folder / "tuned.py")
-        costs = {"profile_s": profile_s, "tuning_s": tune_s, "trials": json.loads(summary)["trials"]}
-        yield "workbench", measure("cache-default", "--tuned", folder) | costs
+    for side, command, records in (("workbench", "tune", "trials"), ("optimize", "optimize", "candidates")):
+        if side in sides:
+            session = folder / f"{side}.kwb"
+            cache = folder / f"cache-{side}"
+            _, profile_s = workbench(cache, "profile", "-o", session, workloads, name)
+            summary, tune_s = workbench(cache, command, session, "--json")
+            workbench(cache, "export", session, "-o", folder / "tuned.py")
+            costs = {"profile_s": profile_s, "tuning_s": tune_s, records: json.loads(summary)[records]}
+            yield side, measure("cache-default", "--tuned", folder) | costs
     if "descent" in sides:
         yield "descent", measure("cache-descent", TORCHINDUCTOR_COORDINATE_DESCENT_TUNING="1")
+    if "autotune" in sides:  # the two options that the mode sets
+        mode = {"TORCHINDUCTOR_MAX_AUTOTUNE": "1", "TORCHINDUCTOR_COORDINATE_DESCENT_TUNING": "1"}
+        yield "autotune", measure("cache-autotune", **mode)
 
 
 def main():
@@ -102,7 +110,9 @@ def main():
                 del figures["triton_us"]
                 sides[side] = figures
                 default = sides.get("default", figures)
-                figures.setdefault("tuning_s", figures["first_step_s"] - default["first_step_s"])
+                figures.setdefault(
+                    "tuning_s", figures["first_step_s"] - sides.get("default", {}).get("first_step_s", 0)
+                )
                 times = f"{figures['tuning_s']:>9.1f}{figures['step_ms']:>9.3f}{figures['triton_ms']:>11.3f}"
                 print(f"{name:<18}{side:<11}{times}{default['triton_ms'] / figures['triton_ms']:>13.3f}", flush=True)
     print(json.dumps(results))

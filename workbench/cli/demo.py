@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from workbench.cli.options import Python
+
 
 def demo(
     session_path: Annotated[
         Path, typer.Option("-o", "--output", metavar="SESSION", help="The session to add to, made if it is new.")
     ] = Path("demo.kwb"),
     no_gui: Annotated[bool, typer.Option("--no-gui", help="Print the result and write a report.")] = False,
+    python: Python = None,
 ) -> None:
     """Profile and tune a bundled model on the best device present, then show it."""
     from workbench.cli.console import console_job, printable
@@ -21,7 +24,7 @@ def demo(
     from workbench.store.session import Session
 
     with console_job() as job:
-        run_id = run_demo(session_path, job)
+        run_id = run_demo(session_path, job, python)
     if not no_gui and has_display():
         open_window([session_path])
         return

@@ -50,6 +50,8 @@ def profile(command: Command, session_path: Path, options: ProfileOptions, job: 
         if launched.status:
             kept = f" What was recorded until then is in {session_path}." if run_ids else ""
             message = f"The script {describe_exit(launched.status)}.{kept}"
+            if "No module named 'torch'" in launched.error_output:
+                message += f" {command.python} has no torch: name another interpreter with --python."
             raise ProfiledScriptError(message, launched.error_output, run_ids)
         if not run_ids:
             raise ScriptError(_why_nothing(launched, command))

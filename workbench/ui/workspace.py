@@ -134,11 +134,12 @@ class Workspace(QObject):
 
     def run_demo(self) -> None:
         scratch = self._new_scratch()
+        python = None if self.settings.text("profile/host") else self.settings.text("profile/python").strip()
 
         def work(job: Job) -> Opened:
             from workbench.services.demo import run_demo
 
-            return load(scratch, run_demo(scratch, job))
+            return load(scratch, run_demo(scratch, job, python))
 
         self.state.jobs.start(work, self.adopt, title="Running the demo")
 
