@@ -25,11 +25,11 @@ def session_path(tmp_path):
 
 def test_the_session_gives_back_what_was_read(session_path):
     assert import_files([TRACE, SNAPSHOT], session_path, Job()) == [2, 3]
-    with Session.open(session_path) as session:
-        for run_id, path in ((2, TRACE), (3, SNAPSHOT)):
-            stored = session.load_run(run_id)
-            stored.info.created = ""
-            assert everything(stored) == everything(next(read_runs(path, Job())))
+    session = Session.open(session_path)
+    for run_id, path in ((2, TRACE), (3, SNAPSHOT)):
+        stored = session.load_run(run_id)
+        stored.info.created = ""
+        assert everything(stored) == everything(next(read_runs(path, Job())))
 
 
 def test_one_refused_file_adds_nothing(session_path, tmp_path):

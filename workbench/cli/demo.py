@@ -30,6 +30,6 @@ def demo(
         return
     show(f"{session_path}:{run_id}")
     report = session_path.with_name(session_path.name.removesuffix(".kwb") + ".html")
-    with Session.open(session_path) as session:
-        export(session, run_id, report)
+    session = Session.open(session_path)
+    export(session, run_id, report)
     print(printable(f"\nSession: {session_path}\nReport:  {report}"))

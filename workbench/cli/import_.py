@@ -28,8 +28,8 @@ def import_(
 
     with console_job() as job:
         run_ids = import_files(files, session_path, job, inductor_cache)
-    with Session.open(session_path) as session:
-        runs = session.runs()
+    session = Session.open(session_path)
+    runs = session.runs()
     for run_id in run_ids:
         info = runs[run_id]
         print(printable(f"{session_path}:{run_id}  {info.name}: {_contents(info)}"), flush=True)

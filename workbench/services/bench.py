@@ -39,41 +39,41 @@ class BenchOptions:
 
 
 def bench(session_path: Path, run_id: int | None, options: BenchOptions, job: Job) -> list[Benchmark]:
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, options.trust)
-        if run.device.type != "cuda" and (options.cache == "graph" or options.do_bench):
-            raise InputError("CUDA graphs and do_bench need a GPU, and this run was recorded on a CPU.")
-        chosen = run.matching(options.kernel_pattern) if options.kernels is None else options.kernels
-        subjects: list[tuple[int | None, Kernel]] = [
-            (index, run.kernels[index]) for index in chosen if run.kernels[index].replay
-        ]
-        subjects = [(None, graph) for graph in _graphs(run)] if options.graphs else subjects
-        if not subjects:
-            what = "compiled graph" if options.graphs else "chosen kernel that can be run on its own"
-            raise InputError(f"Run {run.id} has no {what}. Only compiled code and Triton kernels are replayed.")
-        done = 0
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, options.trust)
+    if run.device.type != "cuda" and (options.cache == "graph" or options.do_bench):
+        raise InputError("CUDA graphs and do_bench need a GPU, and this run was recorded on a CPU.")
+    chosen = run.matching(options.kernel_pattern) if options.kernels is None else options.kernels
+    subjects: list[tuple[int | None, Kernel]] = [
+        (index, run.kernels[index]) for index in chosen if run.kernels[index].replay
+    ]
+    subjects = [(None, graph) for graph in _graphs(run)] if options.graphs else subjects
+    if not subjects:
+        what = "compiled graph" if options.graphs else "chosen kernel that can be run on its own"
+        raise InputError(f"Run {run.id} has no {what}. Only compiled code and Triton kernels are replayed.")
+    done = 0
 
-        async def bench_one(pool: Pool, index: int | None, kernel: Kernel) -> list[Benchmark]:
-            nonlocal done
-            replayer = (
-                Replayer(pool, run.device, kernel, 0, session.tensor, _GRAPH_TIMEOUT_S)
-                if index is None
-                else run.replayer(pool, index)
-            )
-            configs = await _configs(replayer, run) if options.all_configs else [kernel.config or {}]
-            results = await asyncio.gather(*(_time(replayer, index, config, options) for config in configs))
-            for result in [] if session.read_only else results:
-                session.add_result(run.id, Benchmark.KIND, result)
-            done += 1
-            job.emit(Progress(f"Timed {done} of {len(subjects)}", done / len(subjects)))
-            return results
+    async def bench_one(pool: Pool, index: int | None, kernel: Kernel) -> list[Benchmark]:
+        nonlocal done
+        replayer = (
+            Replayer(pool, run.device, kernel, 0, session.tensor, _GRAPH_TIMEOUT_S)
+            if index is None
+            else run.replayer(pool, index)
+        )
+        configs = await _configs(replayer, run) if options.all_configs else [kernel.config or {}]
+        results = await asyncio.gather(*(_time(replayer, index, config, options) for config in configs))
+        for result in [] if session.read_only else results:
+            session.add_result(run.id, Benchmark.KIND, result)
+        done += 1
+        job.emit(Progress(f"Timed {done} of {len(subjects)}", done / len(subjects)))
+        return results
 
-        async def bench_all(pool: Pool) -> list[list[Benchmark]]:
-            return await asyncio.gather(*(bench_one(pool, *subject) for subject in subjects))
+    async def bench_all(pool: Pool) -> list[list[Benchmark]]:
+        return await asyncio.gather(*(bench_one(pool, *subject) for subject in subjects))
 
-        most_compilers = None if options.all_configs else -(-len(subjects) // 4)
-        transport = run.interpreter(options.place).connect(job)
-        return [result for results in run.in_pool(bench_all, job, transport, most_compilers) for result in results]
+    most_compilers = None if options.all_configs else -(-len(subjects) // 4)
+    transport = run.interpreter(options.place).connect(job)
+    return [result for results in run.in_pool(bench_all, job, transport, most_compilers) for result in results]
 
 
 def bench_module(path: Path, options: BenchOptions, job: Job) -> tuple[list[Benchmark], Device | None]:

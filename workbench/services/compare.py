@@ -22,8 +22,8 @@ def read_run(target: str | Path, job: Job) -> Run:
     """`target` is FILE or FILE:RUN. With no run named, the newest."""
     path, run_id = parse_target(target)
     if is_session(path):
-        with Session.open(path) as session:
-            return session.load_run(pick_run(session, run_id))
+        session = Session.open(path)
+        return session.load_run(pick_run(session, run_id))
     return deque(read_results(path, run_id, job), maxlen=1).pop().run
 
 
@@ -37,11 +37,11 @@ def compare_ranks(target: str | Path, job: Job) -> Comparison:
     """Of a job in a session or a folder: every rank, and the one that waits most against the one that waits least."""
     path, run_id = parse_target(target)
     if is_session(path):
-        with Session.open(path) as session:
-            runs = session.runs()
-            traced = [each for each, info in runs.items() if info.kernel_launches is not None]
-            ids = job_of(runs, pick_run(session, max(traced, default=None) if run_id is None else run_id))
-            return _compare_ranks(path, map(session.load_run, ids), job)
+        session = Session.open(path)
+        runs = session.runs()
+        traced = [each for each, info in runs.items() if info.kernel_launches is not None]
+        ids = job_of(runs, pick_run(session, max(traced, default=None) if run_id is None else run_id))
+        return _compare_ranks(path, map(session.load_run, ids), job)
     return _compare_ranks(path, (results.run for results in read_results(path, None, job)), job)
 
 

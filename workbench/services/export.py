@@ -30,8 +30,8 @@ def export_file(
     check_output(out, [path])
     choose_format(out, format, table)
     if is_session(path):
-        with Session.open(path) as session:
-            results = load_results(session, pick_run(session, run_id))
+        session = Session.open(path)
+        results = load_results(session, pick_run(session, run_id))
     else:
         results = deque(read_results(path, run_id, job), maxlen=1).pop()
     job.progress(f"Writing {out.name}")
@@ -70,8 +70,8 @@ def check_output(out: Path, sources: Iterable[Path]) -> None:
     for source in sources:
         _refuse_inputs(out, [source])
         if is_session(source):
-            with Session.open(source) as session:
-                _refuse_inputs(out, [path for info in session.runs().values() for path in _inputs(info)])
+            session = Session.open(source)
+            _refuse_inputs(out, [path for info in session.runs().values() for path in _inputs(info)])
         elif _is_recording_in(source, out):
             _refuse_inputs(out, [out])
     _refuse_session(out)

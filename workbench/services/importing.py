@@ -28,9 +28,9 @@ def import_files(paths: Sequence[Path], session_path: Path, job: Job, inductor_c
         job.progress(f"Writing {session_path.name}", 1.0)
         job.raise_if_cancelled()
 
-    with Session.open_or_create(session_path) as session:
-        run_ids = session.add_runs(runs())
-        return list(dict.fromkeys([*run_ids, *(_add_counters(session, run, job) for run in counted)]))
+    session = Session.open_or_create(session_path)
+    run_ids = session.add_runs(runs())
+    return list(dict.fromkeys([*run_ids, *(_add_counters(session, run, job) for run in counted)]))
 
 
 def _add_counters(session: Session, counted: Run, job: Job) -> int:

@@ -25,16 +25,16 @@ from workbench.tuning.worker import Reply
 def run_variant(
     session_path: Path, run_id: int | None, kernel: int, code: str, job: Job, trust: bool = False
 ) -> Variant:
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, trust)
-        costliest_case(run.kernels[kernel])
-        if run.kernels[kernel].code is None:
-            raise InputError(f"{run.kernels[kernel].short_name} is a library's kernel, and has no source to edit.")
-        transport = run.interpreter(Place()).connect(job)
-        variant = run.in_pool(lambda pool: _try_variant(run.replayer(pool, kernel), code), job, transport, 2)
-        if not session.read_only:
-            session.add_result(run.id, Variant.KIND, variant)
-        return variant
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, trust)
+    costliest_case(run.kernels[kernel])
+    if run.kernels[kernel].code is None:
+        raise InputError(f"{run.kernels[kernel].short_name} is a library's kernel, and has no source to edit.")
+    transport = run.interpreter(Place()).connect(job)
+    variant = run.in_pool(lambda pool: _try_variant(run.replayer(pool, kernel), code), job, transport, 2)
+    if not session.read_only:
+        session.add_result(run.id, Variant.KIND, variant)
+    return variant
 
 
 async def _try_variant(replayer: Replayer, code: str) -> Variant:
@@ -59,35 +59,35 @@ async def _try_variant(replayer: Replayer, code: str) -> Variant:
 
 def fetch_assembly(session_path: Path, run_id: int | None, kernel: int, job: Job, trust: bool = False) -> Assembly:
     """Compiles ahead of time for the run's device, so it needs Triton but no GPU."""
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, trust)
-        chosen = run.kernels[kernel]
-        is_triton = chosen.replay is not None and chosen.replay.backend in (Backend.INDUCTOR_TRITON, Backend.TRITON)
-        if not is_triton or run.device.type != "cuda":
-            raise InputError("Only a Triton kernel that ran on a GPU has TTIR, PTX and SASS.")
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, trust)
+    chosen = run.kernels[kernel]
+    is_triton = chosen.replay is not None and chosen.replay.backend in (Backend.INDUCTOR_TRITON, Backend.TRITON)
+    if not is_triton or run.device.type != "cuda":
+        raise InputError("Only a Triton kernel that ran on a GPU has TTIR, PTX and SASS.")
 
-        async def compile_it(pool: Pool) -> Reply:
-            replayer = Replayer(pool, run.device, chosen, kernel, session.tensor)
-            return await replayer.ask_compiler("assembly", Candidate(chosen.config or {}))
+    async def compile_it(pool: Pool) -> Reply:
+        replayer = Replayer(pool, run.device, chosen, kernel, session.tensor)
+        return await replayer.ask_compiler("assembly", Candidate(chosen.config or {}))
 
-        options = PoolOptions("cpu", most_compilers=1, measures=False)
-        reply = Pool(run.interpreter(Place()).connect(job), options, job).run(compile_it)
-        if not reply.is_ok:
-            raise SetupError(f"{chosen.short_name} could not be compiled here.", reply.message)
-        assembly = Assembly(kernel, reply.fields["stages"], reply.payload)
-        if reply.fields["triton"] != run.info.versions.get("triton"):
-            note = f"Compiled by Triton {reply.fields['triton']}; the run used {run.info.versions.get('triton')}."
-            assembly.stages = {name: f"// {note}\n{text}" for name, text in assembly.stages.items()}
-        if not session.read_only:
-            session.add_result(run.id, Assembly.KIND, assembly)
-        return assembly
+    options = PoolOptions("cpu", most_compilers=1, measures=False)
+    reply = Pool(run.interpreter(Place()).connect(job), options, job).run(compile_it)
+    if not reply.is_ok:
+        raise SetupError(f"{chosen.short_name} could not be compiled here.", reply.message)
+    assembly = Assembly(kernel, reply.fields["stages"], reply.payload)
+    if reply.fields["triton"] != run.info.versions.get("triton"):
+        note = f"Compiled by Triton {reply.fields['triton']}; the run used {run.info.versions.get('triton')}."
+        assembly.stages = {name: f"// {note}\n{text}" for name, text in assembly.stages.items()}
+    if not session.read_only:
+        session.add_result(run.id, Assembly.KIND, assembly)
+    return assembly
 
 
 def export_reproducer(session_path: Path, run_id: int | None, kernel: int, out: Path) -> None:
-    with Session.open(session_path) as session:
-        run_id = pick_run(session, run_id)
-        info = session.info(run_id)
-        refuse_inputs_of(info, out)
-        text = render_reproducer(info, [session.kernels(run_id)[kernel]], session.tensor)
+    session = Session.open(session_path)
+    run_id = pick_run(session, run_id)
+    info = session.info(run_id)
+    refuse_inputs_of(info, out)
+    text = render_reproducer(info, [session.kernels(run_id)[kernel]], session.tensor)
     with files.replacing(out) as draft:
         draft.write_text(text, "utf-8")

@@ -41,25 +41,25 @@ class NcuOptions:
 
 
 def collect_counters(session_path: Path, run_id: int | None, options: NcuOptions, job: Job) -> list[Counters]:
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, options.trust)
-        if run.device.type != "cuda" or "hip" in run.info.versions:
-            raise InputError(f"Nsight Compute needs an NVIDIA GPU, and this run was recorded on {run.device.name}.")
-        chosen = _choose(run, options)
-        report = options.report or _unused_report_path(session_path)
-        files.check_destination(report)
-        script = render_reproducer(run.info, [run.kernels[index] for index in chosen], session.tensor)
-        wanted = ["--set", "full"] if options.metrics == "full" else []
-        extra = [] if options.metrics in (None, "full") else [options.metrics or ""]
-        wanted += ["--metrics", ",".join([*_DEFAULT_METRICS, *extra])]
-        table, report_bytes = _run(run.interpreter(options.place), script, wanted, job)
-        with files.replacing(report) as draft:
-            draft.write_bytes(report_bytes)
-        results = _attribute(read_counters(table), run, chosen)
-        for result in [] if session.read_only else results:
-            session.add_result(run.id, Counters.KIND, result)
-        job.emit(Notice(f"The full report is in {report}."))
-        return results
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, options.trust)
+    if run.device.type != "cuda" or "hip" in run.info.versions:
+        raise InputError(f"Nsight Compute needs an NVIDIA GPU, and this run was recorded on {run.device.name}.")
+    chosen = _choose(run, options)
+    report = options.report or _unused_report_path(session_path)
+    files.check_destination(report)
+    script = render_reproducer(run.info, [run.kernels[index] for index in chosen], session.tensor)
+    wanted = ["--set", "full"] if options.metrics == "full" else []
+    extra = [] if options.metrics in (None, "full") else [options.metrics or ""]
+    wanted += ["--metrics", ",".join([*_DEFAULT_METRICS, *extra])]
+    table, report_bytes = _run(run.interpreter(options.place), script, wanted, job)
+    with files.replacing(report) as draft:
+        draft.write_bytes(report_bytes)
+    results = _attribute(read_counters(table), run, chosen)
+    for result in [] if session.read_only else results:
+        session.add_result(run.id, Counters.KIND, result)
+    job.emit(Notice(f"The full report is in {report}."))
+    return results
 
 
 def _choose(run: CapturedRun, options: NcuOptions) -> list[int]:

@@ -44,18 +44,18 @@ class OptimizeOptions:
 def optimize(session_path: Path, run_id: int | None, options: OptimizeOptions, job: Job) -> Optimization:
     if not options.budget_s > 0:
         raise InputError("The budget must be a positive number of seconds.")
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, options.trust)
-        files.check_destination(session.path)
-        search = _Search(run, options, job)
-        result = search.result
-        try:
-            best = search.find_best()
-            _finish(search, best, run, options, job)
-        finally:
-            if result.trials:  # a cancelled search keeps what it measured
-                session.add_result(run.id, Optimization.KIND, result)
-        return result
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, options.trust)
+    files.check_destination(session.path)
+    search = _Search(run, options, job)
+    result = search.result
+    try:
+        best = search.find_best()
+        _finish(search, best, run, options, job)
+    finally:
+        if result.trials:  # a cancelled search keeps what it measured
+            session.add_result(run.id, Optimization.KIND, result)
+    return result
 
 
 def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, options: OptimizeOptions, job: Job) -> None:

@@ -44,7 +44,8 @@ def profile(command: Command, session_path: Path, options: ProfileOptions, job: 
     if options.steps < 1 or options.warmup < 1:
         raise InputError("The steps to record and to warm up must each be at least 1.")
     settings = {"mode": "profile", **{name: value for name, value in vars(options).items() if name != "stdin"}}
-    with Session.open_or_create(session_path) as session, launch(command, settings, job, options.stdin) as launched:
+    session = Session.open_or_create(session_path)
+    with launch(command, settings, job, options.stdin) as launched:
         recordings = _recordings(launched)
         run_ids = [_store(session, launched, options, *recording, job) for recording in recordings]
         if launched.status:

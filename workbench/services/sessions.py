@@ -38,11 +38,11 @@ def load_results(session: Session, run_id: int, with_timeline: bool = True) -> R
 def read_results(path: Path, run_id: int | None, job: Job, with_timeline: bool = True) -> Iterator[RunResults]:
     """That run, or with None all of them, one at a time. Runs read from other files are numbered from 1."""
     if is_session(path):
-        with Session.open(path) as session:
-            session.verify()
-            for each in session.runs() if run_id is None else [run_id]:
-                job.raise_if_cancelled()
-                yield load_results(session, each, with_timeline)
+        session = Session.open(path)
+        session.verify()
+        for each in session.runs() if run_id is None else [run_id]:
+            job.raise_if_cancelled()
+            yield load_results(session, each, with_timeline)
         return
 
     from workbench.importers.files import read_runs

@@ -67,15 +67,15 @@ def tune(session_path: Path, run_id: int | None, options: TuneOptions, job: Job)
         raise InputError("The budget must be a positive number of seconds.")
     if options.ray is not None and options.place.host:
         raise InputError("Give --host or --ray, not both.")
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, options.trust)
-        files.check_destination(session.path)
-        tuning = _Tuning(run, options, job)
-        if tuning.spaces:
-            run.in_pool(tuning.run, job, _connect(run, options, job), options.compilers)
-        outcomes = [(run.kernels[index], tuning.outcomes[index]) for index in sorted(tuning.outcomes)]
-        book = tuning.book
-        return TuneSummary(run.id, len(run.info.steps), run.info.step_time_ns, book.new, book.reused, outcomes)
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, options.trust)
+    files.check_destination(session.path)
+    tuning = _Tuning(run, options, job)
+    if tuning.spaces:
+        run.in_pool(tuning.run, job, _connect(run, options, job), options.compilers)
+    outcomes = [(run.kernels[index], tuning.outcomes[index]) for index in sorted(tuning.outcomes)]
+    book = tuning.book
+    return TuneSummary(run.id, len(run.info.steps), run.info.step_time_ns, book.new, book.reused, outcomes)
 
 
 def _connect(run: CapturedRun, options: TuneOptions, job: Job) -> Transport:

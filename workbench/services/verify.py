@@ -28,21 +28,21 @@ class VerifyOptions:
 def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: Job) -> Verification:
     if options.pairs < 2:
         raise InputError("At least 2 pairs of reruns are needed to tell a gain from noise.")
-    with Session.open(session_path) as session:
-        run = CapturedRun.load(session, run_id, options.trust)
-        outcomes = session.outcomes(run.id)
-        tuned = render_tuned(run.info, run.kernels, outcomes)
-        rerunner, count = Rerunner(run, options.place, job), 2 * options.pairs
-        rerunner.announce(f"{count} times")
-        reruns: dict[bool, list[Rerun]] = {False: [], True: []}
-        for number in range(count):
-            is_tuned = number % 4 in (1, 2)  # ABBA, so that a steady drift favours neither
-            label = f"Rerun {number + 1} of {count}, {'tuned' if is_tuned else 'untuned'}"
-            reruns[is_tuned].append(rerunner.rerun(tuned if is_tuned else None, label, number / count))
-        result = _conclude(run, find_winners(run.kernels, outcomes), reruns[False], reruns[True])
-        if not session.read_only:
-            session.add_result(run.id, Verification.KIND, result)
-        return result
+    session = Session.open(session_path)
+    run = CapturedRun.load(session, run_id, options.trust)
+    outcomes = session.outcomes(run.id)
+    tuned = render_tuned(run.info, run.kernels, outcomes)
+    rerunner, count = Rerunner(run, options.place, job), 2 * options.pairs
+    rerunner.announce(f"{count} times")
+    reruns: dict[bool, list[Rerun]] = {False: [], True: []}
+    for number in range(count):
+        is_tuned = number % 4 in (1, 2)  # ABBA, so that a steady drift favours neither
+        label = f"Rerun {number + 1} of {count}, {'tuned' if is_tuned else 'untuned'}"
+        reruns[is_tuned].append(rerunner.rerun(tuned if is_tuned else None, label, number / count))
+    result = _conclude(run, find_winners(run.kernels, outcomes), reruns[False], reruns[True])
+    if not session.read_only:
+        session.add_result(run.id, Verification.KIND, result)
+    return result
 
 
 def _conclude(run: CapturedRun, winners: list[Winner], untuned: list[Rerun], tuned: list[Rerun]) -> Verification:

@@ -28,7 +28,9 @@ _SPOOL_IN_MEMORY_BYTES = 1 << 25
 
 
 class Session:
-    """Usable from any thread, and by several processes at once. Each method is one transaction."""
+    """Usable from any thread, and by several processes at once. Each method is one transaction, and the
+    file is open only during one, so there is nothing to close.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -47,12 +49,6 @@ class Session:
         session.verify()
         files.check_destination(session.path)
         return session
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """The file is open only during a transaction, so there is nothing to release."""
 
     @property
     def read_only(self) -> bool:
