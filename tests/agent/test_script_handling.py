@@ -55,6 +55,24 @@ def test_module_calls_are_steps_and_eager_memory_has_lines(tmp_path):
     assert (lines[4 << 18], lines[4 << 20]) == (line_of(script, "long-lived"), line_of(script, "short-lived"))
 
 
+def test_weights_keep_their_line_after_a_heavy_import(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "heavy.py").write_text("for _ in range(400_000):\n    pass")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    script = write_script(
+        tmp_path,
+        """
+        import heavy
+        model = torch.nn.Linear(512, 512)  # weights
+        for _ in range(20):
+            model(torch.ones(512))
+        """,
+    )
+    [history] = capture(tmp_path, script).run.memory
+    largest = history.sites[history.allocations.site[history.allocations.size.argmax()]]
+    assert largest.user_frame.line == line_of(script, "weights")
+
+
 def test_the_optimizer_wins_over_evaluation_and_accumulation(tmp_path):
     script = script_with_model(
         tmp_path,

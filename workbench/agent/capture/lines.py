@@ -22,7 +22,7 @@ from .patching import hide_from_dynamo, without_compile
 # Past this many traced events, the script is doing Python work, not running a model: stop slowing it down.
 _EVENT_BUDGET = 3_000_000
 _LINE_COST = 15  # against a call that is not traced further
-_GENERATED = re.compile(r"c[a-z2-7]{51}\.py$")
+_NO_SOURCE = re.compile(r"c[a-z2-7]{51}\.py$|^<(?!ipython)")
 
 
 class LineMarker:
@@ -33,12 +33,13 @@ class LineMarker:
         self._user_files: dict[str, bool] = {}
         self._budget = 0
         self._is_tracing = False
+        self._is_importing = False
         torch_folder = os.path.dirname(torch.__file__)
         agent_folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
         triton_folder = os.path.join(os.path.dirname(torch_folder), "triton")
         self._framework = tuple(folder + os.sep for folder in (torch_folder, triton_folder, agent_folder))
         self._standard_library = sysconfig.get_path("stdlib")
-        for function in (self._on_call, self._on_line):
+        for function in (self._on_call, self._on_line, self._on_import):
             hide_from_dynamo(function, and_callees=True)
 
     def start(self) -> None:
@@ -58,7 +59,7 @@ class LineMarker:
             frame.f_trace = self._on_line
         if frames:
             self._mark(frames[0])
-        self._is_tracing = True
+        self._is_tracing, self._is_importing = True, False
         sys.settrace(self._on_call)
 
     def pause(self) -> None:
@@ -96,16 +97,26 @@ class LineMarker:
         known = self._user_files.get(file)
         if known is None:
             is_standard = file.startswith(self._standard_library) and "-packages" not in file
-            is_framework = file.startswith((*self._framework, "<")) or bool(_GENERATED.search(file))
+            is_framework = file.startswith(self._framework) or bool(_NO_SOURCE.search(file))
             known = self._user_files[file] = not (is_standard or is_framework)
         return known
 
     def _on_call(self, frame: FrameType, event: str, value: Any) -> Any:
+        if self._is_importing:
+            return None
+        if frame.f_code.co_name == "<module>" and _is_library_import(frame):
+            self._is_importing, frame.f_trace_lines = True, False
+            return self._on_import
         self._budget -= 1
         if self._budget < 0:
             self._give_up()
             return None
         return self._on_line if self._is_users(frame.f_code.co_filename) else None
+
+    def _on_import(self, frame: FrameType, event: str, value: Any) -> Any:
+        """Importing a large library would use up the budget before the model is built."""
+        self._is_importing = event != "return"
+        return self._on_import
 
     def _on_line(self, frame: FrameType, event: str, value: Any) -> Any:
         self._budget -= _LINE_COST
@@ -127,6 +138,10 @@ class LineMarker:
 
     def _mark(self, frame: FrameType) -> None:
         marks.point(marks.LINE, self.lines.setdefault((frame.f_code, frame.f_lineno or 0), len(self.lines)))
+
+
+def _is_library_import(frame: FrameType) -> bool:
+    return "-packages" in frame.f_code.co_filename and frame.f_globals.get("__name__") != "__main__"
 
 
 def describe_frame(file: str, line: int, function: str) -> dict[str, Any]:
