@@ -48,8 +48,9 @@ from ray.cluster_utils import Cluster
 cluster, plain = Cluster(), dict(os.environ)
 for line in sys.stdin:
     os.environ.clear()
-    os.environ.update(plain | json.loads(line))
-    cluster.add_node(num_cpus=1, num_gpus=0, include_dashboard=False, object_store_memory=80_000_000)
+    cpus, environment = json.loads(line)
+    os.environ.update(plain | environment)
+    cluster.add_node(num_cpus=cpus, num_gpus=0, include_dashboard=False, object_store_memory=80_000_000)
     print("address", cluster.address, flush=True)
 cluster.shutdown()
 """
@@ -71,14 +72,18 @@ class Cluster:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._nodes = subprocess.Popen([sys.executable, "-c", NODES], env=os.environ | self.environment, **pipes)
 
-    def add_node(self, **environment):
+    def add_node(self, cpus=1, **environment):
         self._marks.append(secrets.token_hex())
-        print(json.dumps(environment | {"NODE_MARK": self._marks[-1]}), file=self._nodes.stdin, flush=True)
+        print(json.dumps([cpus, environment | {"NODE_MARK": self._marks[-1]}]), file=self._nodes.stdin, flush=True)
         self.address = next(line for line in self._nodes.stdout if line.startswith("address")).split()[1]
         assert self.address.startswith("127.0.0.1:")
 
     def agents(self, node):
         return list(filter(is_agent, processes_marked(self._marks[node])))
+
+    def leaders(self, node):
+        """The agents without their watchdogs."""
+        return [pid for pid in self.agents(node) if os.getpgid(pid) == pid]
 
     def kill_node(self, node):
         """Only Ray's own processes: the agents must end by themselves."""
@@ -106,11 +111,12 @@ def tune_command(path, cluster, blocks):
     return ["tune", str(path), "--ray", cluster.address, *search]
 
 
-def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
+def test_tuning_goes_on_when_the_node_that_measures_is_stopped(cluster, path):
+    cluster.add_node(cpus=0)  # a head of its own, so that either of the two working nodes may go
     cluster.add_node()
     cluster.add_node()
     app = subprocess.Popen(
-        [sys.executable, "-m", "workbench", *tune_command(path, cluster, "1,32,64,128,256")],
+        [sys.executable, "-m", "workbench", *tune_command(path, cluster, "32,64,128,256")],
         env=os.environ | cluster.environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -118,34 +124,34 @@ def test_tuning_goes_on_when_a_node_is_stopped(cluster, path, tmp_path):
     )
     try:
         wait_until(lambda: Session.open(path).trials(1) or app.poll() is not None)
-        were_working = [bool(cluster.agents(node)) for node in (0, 1)]
+        were_working = [bool(cluster.agents(node)) for node in (1, 2)]
         finished = trials_by_block(path)
-        cluster.kill_node(1)
+        # Compile workers lower their priority.
+        priorities = {os.getpriority(os.PRIO_PROCESS, pid): node for node in (1, 2) for pid in cluster.leaders(node)}
+        cluster.kill_node(priorities[min(priorities)])
         output = app.communicate(timeout=300)[0]
     finally:
         app.kill()
     assert (app.returncode, were_working) == (0, [True, True]), output
-    assert "Tuning on 2 of 2 nodes" in output and "Its node has gone" in output
+    assert "Tuning on 2 of 2 nodes" in output and "Lost the worker measure 0. Its node has gone" in output
     trials = trials_by_block(path)
     assert finished.items() < trials.items()
-    assert {block: trial.status for block, trial in trials.items()} == {1: "crash"} | dict.fromkeys(
-        (8, 32, 64, 128, 256), "ok"
-    )
-    wait_until(lambda: not cluster.agents(0), 30)
+    assert {block: trial.status for block, trial in trials.items()} == dict.fromkeys((8, 32, 64, 128, 256), "ok")
+    wait_until(lambda: not cluster.agents(1) + cluster.agents(2), 30)
 
 
-def test_a_node_with_another_device_is_left_out(cluster, path, tmp_path):
+def test_a_node_with_another_device_is_left_out_and_a_crash_is_still_a_result(cluster, path, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(OTHER_PROCESSOR)
     cluster.add_node(PYTHONPATH=str(tmp_path))
     refused = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
     assert (refused.returncode, "No node of the cluster has" in refused.stderr) == (3, True), refused.stderr
 
     cluster.add_node()
-    done = run_workbench(*tune_command(path, cluster, 256), env=cluster.environment)
+    done = run_workbench(*tune_command(path, cluster, "1,256"), env=cluster.environment)
     assert done.returncode == 0, done.stderr
     assert re.search(r"Left out: .* has Another CPU with torch", done.stderr)
     assert (tmp_path / "asked").read_text() == "xx", "only the two surveys ran there"
-    assert list(trials_by_block(path)) == [8, 256]
+    assert {block: trial.status for block, trial in trials_by_block(path).items()} == {8: "ok", 1: "crash", 256: "ok"}
 
 
 @pytest.mark.parametrize(
