@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support import make_blocks, make_history, replay, site_at, training_loop
 from workbench.analysis.allocator import Cause, explain_failure, segment_map
-from workbench.analysis.memory import NO_STACK, SourceLines, peak, requested_curve, reserved_curve, summarize
+from workbench.analysis.memory import NO_STACK, SourceLines, levels, peak, requested_curve, summarize
 from workbench.analysis.memory_flame import flame_tree
 from workbench.analysis.memory_overview import MemoryOverview
 from workbench.importers.snapshot import read_snapshot
@@ -20,7 +20,7 @@ MIB = 1 << 20
 def test_curves_and_summary():
     history = make_history()
     assert requested_curve(history).tolist() == [1000, 3000, 3500, 1500, 1000]
-    assert reserved_curve(history).tolist() == [5120] * 5
+    assert levels(history.segments, history.ticks)[1:].tolist() == [5120] * 5
     assert summarize(history) == MemorySummary(0, 3500, 5120)
 
 

@@ -2,9 +2,14 @@
 
 import pytest
 
-from workbench.importers.op_cost import Call, call_cost, op_cost
+from workbench.importers.op_cost import Call, call_cost
 
 QUERY, KEY = [2, 4, 32, 16], [2, 4, 48, 16]
+
+
+def flops(op, shapes, **arguments):
+    cost = call_cost(op, Call(shapes, **arguments))
+    return cost and cost.flops
 
 
 @pytest.mark.parametrize(
@@ -53,15 +58,15 @@ def test_attention_finds_its_causal_flag_where_torch_declares_it():
 
 def test_attention_counts_only_the_scores_that_are_computed():
     forward, backward = "aten::_scaled_dot_product_flash_attention", "aten._scaled_dot_product_flash_attention_backward"
-    assert op_cost(forward, [QUERY, KEY, KEY]) == 4 * 8 * 32 * 48 * 16
-    assert op_cost(backward, [QUERY, QUERY, KEY, KEY]) == 10 * 8 * 32 * 48 * 16
-    assert op_cost(forward, [QUERY] * 3, keywords={"is_causal": True}) == 4 * 8 * (32 * 33 // 2) * 16
-    assert op_cost(forward, [QUERY] * 3, scalars=[None] * 7) is None
+    assert flops(forward, [QUERY, KEY, KEY]) == 4 * 8 * 32 * 48 * 16
+    assert flops(backward, [QUERY, QUERY, KEY, KEY]) == 10 * 8 * 32 * 48 * 16
+    assert flops(forward, [QUERY] * 3, keywords={"is_causal": True}) == 4 * 8 * (32 * 33 // 2) * 16
+    assert flops(forward, [QUERY] * 3, scalars=[None] * 7) is None
 
 
 def test_an_extern_convolution_takes_its_options_by_keyword():
     options = {"stride": (2, 2), "padding": (1, 1), "dilation": (1, 1), "transposed": False, "output_padding": (0, 0)}
-    assert op_cost("extern_kernels.convolution", [[1, 3, 8, 8], [4, 3, 3, 3]], keywords=options) == 2 * 16 * 108
+    assert flops("extern_kernels.convolution", [[1, 3, 8, 8], [4, 3, 3, 3]], keywords=options) == 2 * 16 * 108
 
 
 @pytest.mark.parametrize(
@@ -76,4 +81,4 @@ def test_an_extern_convolution_takes_its_options_by_keyword():
     ],
 )
 def test_what_does_not_follow_from_the_shapes_is_unknown(name, shapes):
-    assert op_cost(name, shapes) is None
+    assert flops(name, shapes) is None

@@ -21,7 +21,7 @@ from tests.importers.builders import (
     simple_events,
     trace_text,
 )
-from workbench.importers.nesting import innermost
+from workbench.importers.nesting import Nesting
 from workbench.importers.timestamps import parse_times
 from workbench.model.memory import MemorySummary
 from workbench.model.source import Frame
@@ -297,7 +297,7 @@ def test_the_innermost_event_is_the_one_that_a_plain_search_finds(tmp_path, seed
             np.flatnonzero(around), key=lambda i: (timeline.start_ns[i], -timeline.duration_ns[i], i), default=-1
         )
 
-    assert innermost(timeline, candidates, tracks, times).tolist() == list(map(search, tracks, times))
+    assert Nesting(timeline, candidates).at(tracks, times).tolist() == list(map(search, tracks, times))
 
 
 def test_a_number_too_large_for_a_float_still_shows_among_the_arguments(tmp_path):

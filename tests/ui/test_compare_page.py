@@ -80,13 +80,13 @@ def test_a_kernels_row_marks_it_in_both_timelines(open_page):
 
 def test_a_lone_run_is_compared_with_a_file_and_exported(open_page, tmp_path):
     window, page = open_page(SLOW)
-    assert (page.body.is_empty, page.export.isEnabled()) == (True, False)
+    assert (page.body.empty.isVisible(), page.export.isEnabled()) == (True, False)
     (tmp_path / "notes.txt").write_text("not a trace")
     for path in (tmp_path / "notes.txt", FAST):
         click(page.body.empty.button)
         answer_file_dialog(window, path)
         settle_window(window)
-        assert page.body.is_empty == (path != FAST)
+        assert page.body.empty.isVisible() == (path != FAST)
     click(page.export)
     answer_file_dialog(window, tmp_path / "out.json")
     settle_window(window)

@@ -12,7 +12,7 @@ from tests.support import make_timeline
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
 from workbench.ui.state import TimeRange
-from workbench.ui.theme import name_color, theme
+from workbench.ui.theme import FILLS, fill_index, theme
 from workbench.ui.timeline.canvas import Canvas
 from workbench.ui.timeline.labels import distinct_labels, plain_label
 from workbench.ui.timeline.lanes import BLOCK, Pixels, Series, split_into_lanes
@@ -115,7 +115,7 @@ def test_the_widget_paints_and_hits_what_brute_force_does(state, pairs, start, s
                 event = int(lane.events[place])
                 assert scene.slice_at(x, top)[1] == event
                 if before == place == after:
-                    assert image.pixel(x, top) == name_color(events[event]["name"]).rgb()
+                    assert image.pixel(x, top) == QColor(FILLS[fill_index(events[event]["name"])]).rgb()
 
 
 @pytest.mark.parametrize(

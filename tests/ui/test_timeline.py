@@ -30,7 +30,7 @@ from workbench.model.kernel import Category
 from workbench.model.run import Run, RunInfo
 from workbench.ui.pages.timeline import TimelinePage
 from workbench.ui.state import TimeRange
-from workbench.ui.theme import category_color, name_color
+from workbench.ui.theme import FILLS, category_color, fill_index
 
 OP, LAUNCH, FIRST_ADD, SECOND_ADD, GEMM = range(5)
 
@@ -263,7 +263,7 @@ def test_colours_by_name_outlast_renumbering(new_window, save):
     for number in (3, 17):
         ui = Driver(new_window(save(make_run(kernel_name=f"triton_poi_fused_add_{number}"), name=f"{number}.kwb")))
         choose(ui.view.coloring, "Colour by name")
-        assert ui.color(SECOND_ADD) == name_color("triton_poi_fused_add_")
+        assert ui.color(SECOND_ADD) == QColor(FILLS[fill_index("triton_poi_fused_add_")])
 
 
 def test_overlapping_kernels_are_both_drawn(new_window, save):

@@ -54,13 +54,17 @@ def is_tunable(kernel: Kernel) -> bool:
     return is_generated or kernel.code is not None or kernel.category == Category.HAND_WRITTEN
 
 
+def has_steps(run: Run) -> bool:
+    return bool(run.info.steps and run.info.step_time_ns and run.timeline is not None)
+
+
 class Breakdown:
     """Times are for a mean step. In a run with no steps, they are for the whole recording, from launch to finish."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         info, timeline = run.info, run.timeline
-        self.has_steps = bool(info.steps and info.step_time_ns and timeline is not None)
+        self.has_steps = has_steps(run)
         self.steps = len(info.steps) if self.has_steps else 1
         self.in_steps: NDArray[np.bool_] = np.zeros(0, np.bool_)  # for each event
         self.work: NDArray[np.intp] = np.zeros(0, np.intp)  # the kernels, copies and memsets among those

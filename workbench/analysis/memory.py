@@ -23,11 +23,6 @@ def requested_curve(history: MemoryHistory) -> NDArray[np.int64]:
     return levels(history.allocations, history.ticks)[1:]
 
 
-def reserved_curve(history: MemoryHistory) -> NDArray[np.int64] | None:
-    """Bytes that the allocator holds, just after each tick; None where that is not known."""
-    return None if history.segments is None else levels(history.segments, history.ticks)[1:]
-
-
 def peak(history: MemoryHistory) -> tuple[int, int]:
     """The first tick with the most bytes requested, and those bytes. The tick is -1 if the history only goes down."""
     requested = levels(history.allocations, history.ticks)

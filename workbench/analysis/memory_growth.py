@@ -30,6 +30,10 @@ class Growth:
     steady: bool  # never fell, mostly rose, and was still rising at the end, as was the total
 
     @property
+    def headline(self) -> str:
+        return f"Memory from {self.label} keeps growing"
+
+    @property
     def change_bytes(self) -> int:
         return self.last_bytes - self.first_bytes
 

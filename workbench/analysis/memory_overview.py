@@ -56,4 +56,4 @@ def _growth_alert(growing: list[Growth]) -> Alert:
         text += f" {len(growing) - 1} more {'line grows' if len(growing) == 2 else 'lines grow'} too."
     text += " If that spans several iterations, look" if worst.per_step_bytes is None else " Look"
     text += " for tensors kept between steps, such as a loss stored without .item()."
-    return Alert(f"Memory from {worst.label} keeps growing", text, line=worst.line)
+    return Alert(worst.headline, text, line=worst.line)

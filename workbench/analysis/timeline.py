@@ -1,14 +1,20 @@
-"""Totals over a timeline's events. All are O(n log n) in numpy."""
+"""Totals over a timeline's events, and what their names say. All are O(n log n) in numpy."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.model.run import Run
+from workbench.model.source import Frame
 from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
 
 TimeRange = tuple[int, int]
+
+GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch")
+BLOCKING_CALL = re.compile(r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(DtoH|HtoD|WithStream)?)(_\w+)?$")
+_PYTHON_FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,28 @@ def sum_by(groups: NDArray[np.integer], values: NDArray[np.int64], count: int) -
     sums = np.zeros(count, np.int64)
     np.add.at(sums, groups, values)
     return sums
+
+
+def named(timeline: Timeline, events: NDArray[np.integer], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
+    """Which of the events have a name that starts with the pattern."""
+    names = timeline.name[events]
+    matches = np.zeros(len(timeline.names), bool)
+    matches[names] = True
+    present = np.flatnonzero(matches)
+    matches[present] = [bool(pattern.match(timeline.names[name])) for name in present.tolist()]
+    found: NDArray[np.bool_] = matches[names]
+    return found
+
+
+def python_frame(name: str) -> Frame | None:
+    """From the name that the profiler gives a Python call."""
+    match = _PYTHON_FRAME.fullmatch(name)
+    return Frame(match[1], int(match[2]), match[3]) if match else None
+
+
+def on_device(timeline: Timeline) -> NDArray[np.bool_]:
+    """Marks the events on a device's tracks."""
+    return np.array([track.is_device for track in timeline.tracks], bool)[timeline.track]
 
 
 def launch_time_ns(timeline: Timeline) -> NDArray[np.int64]:

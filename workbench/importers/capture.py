@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.memory import summarize
+from workbench.analysis.roofline import is_interpreted
 from workbench.analysis.statistics import typical_step_ns
 from workbench.analysis.steps import step_times
-from workbench.analysis.timeline import launch_time_ns
+from workbench.analysis.timeline import launch_time_ns, on_device
 from workbench.importers import capture_marks
 from workbench.importers.capture_description import Description
 from workbench.importers.capture_kernels import build_kernels
@@ -20,7 +21,7 @@ from workbench.importers.capture_memory import cut_to_window, resolve_marks, res
 from workbench.importers.nesting import Nesting
 from workbench.importers.snapshot import read_snapshot
 from workbench.importers.totals import fill_totals
-from workbench.importers.trace import read_trace
+from workbench.importers.trace import is_profilers_own, read_trace
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
 from workbench.model.timeline import EventKind, Step, Timeline
@@ -47,7 +48,7 @@ def read_capture(folder: Path, description: Description, job: Job) -> tuple[Run,
     if (error := folder / "error.txt").exists():
         info.error = error.read_text(errors="replace")
     _add_step_time(info, folder / "timing.json")
-    if description.settings.get("interpreted") == "True":
+    if is_interpreted(info):
         info.warnings.append("Triton's interpreter ran the kernels, so their times say nothing about a GPU.")
 
     cases = [case for kernel in run.kernels if kernel.replay for case in kernel.replay.cases]
@@ -87,11 +88,11 @@ def _join_timeline(run: Run, timeline: Timeline, description: Description) -> No
 def _is_scripts(timeline: Timeline, marks: Marks, window: tuple[int, int] | None) -> NDArray[np.bool_]:
     """Leaves out the capture's own work, and whatever began or was launched outside the window."""
     keep = marks.around(capture_marks.OVERHEAD, np.arange(len(timeline))) < 0
-    keep &= ~np.array([name in ("Trace", "overhead") for name in timeline.categories], bool)[timeline.category]
+    keep &= ~is_profilers_own(timeline)
     if window is not None:
         launched = launch_time_ns(timeline)
         # A stream's own events have no launch, and can lag far behind the host.
-        may_lag = np.array([track.is_device for track in timeline.tracks])[timeline.track] & (timeline.cause < 0)
+        may_lag = on_device(timeline) & (timeline.cause < 0)
         keep &= ((launched >= window[0]) & ((launched <= window[1]) | may_lag)) | marks.of(capture_marks.LINE)
     return keep
 
@@ -99,7 +100,7 @@ def _is_scripts(timeline: Timeline, marks: Marks, window: tuple[int, int] | None
 def _start_clock_at(run: Run, timeline: Timeline, window: tuple[int, int]) -> None:
     start, end = window
     # A range that was open when the profiler stopped lasts until then.
-    on_host = ~np.array([track.is_device for track in timeline.tracks])[timeline.track]
+    on_host = ~on_device(timeline)
     timeline.duration_ns[on_host] = np.clip(end - timeline.start_ns[on_host], 0, timeline.duration_ns[on_host])
     timeline.start_ns -= start
     timeline.origin_ns += start

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.timeline import on_device
 from workbench.model.timeline import EventKind, Timeline
 
 Indices = NDArray[np.integer[Any]]
@@ -16,9 +17,7 @@ Indices = NDArray[np.integer[Any]]
 
 def is_op(timeline: Timeline) -> NDArray[np.bool_]:
     """Ops and annotations on host threads: what can be the cause of a launch."""
-    on_host = np.array([not track.is_device for track in timeline.tracks], bool)[timeline.track]
-    mask: NDArray[np.bool_] = on_host & ((timeline.kind == EventKind.OP) | (timeline.kind == EventKind.ANNOTATION))
-    return mask
+    return ~on_device(timeline) & np.isin(timeline.kind, (EventKind.OP, EventKind.ANNOTATION))
 
 
 class Nesting:
@@ -72,10 +71,3 @@ class Nesting:
         while len(pending):
             found[pending] = self._parent[found[pending]]
             pending = pending[self._end[found[pending]] < end[pending]]
-
-
-def innermost(
-    timeline: Timeline, candidates: NDArray[np.bool_] | Indices, tracks: Indices, times_ns: NDArray[np.int64]
-) -> NDArray[np.int32]:
-    """For each track and time, the innermost candidate on that track with start <= time < end, or -1."""
-    return Nesting(timeline, candidates).at(tracks, times_ns)

@@ -133,18 +133,6 @@ def is_elementwise(op: str) -> bool:
     return name.removesuffix("_") in _ELEMENTWISE or name in ("copy_", "fill_")
 
 
-def op_cost(
-    op: str,
-    shapes: Sequence[Shape | None],
-    dtypes: Sequence[str | None] = (),
-    scalars: Sequence[Any] = (),
-    keywords: Mapping[str, Any] | None = None,
-) -> int | None:
-    """The FLOPs of one call. An argument that is neither in `scalars` nor in `keywords` has its default."""
-    cost = call_cost(op, Call(shapes, dtypes, scalars, keywords or {}))
-    return cost.flops if cost else None
-
-
 def call_cost(op: str, call: Call) -> Cost | None:
     name = base_name(op)
     try:

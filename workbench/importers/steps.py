@@ -8,8 +8,8 @@ from statistics import median
 import numpy as np
 
 from workbench.analysis.steps import step_times
+from workbench.analysis.timeline import named
 from workbench.importers.nesting import is_op
-from workbench.importers.trace_links import named
 from workbench.model.run import RunInfo
 from workbench.model.timeline import EventKind, Step, Timeline
 

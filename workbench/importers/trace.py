@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.importers.inductor_cache import InductorCache
 from workbench.importers.limits import LIMITS, LimitError, Limits
@@ -25,7 +26,7 @@ from workbench.importers.trace_timeline import Assembled, assemble
 from workbench.importers.unpack import CHUNK_BYTES, as_utf8, read_chunks
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
-from workbench.model.timeline import EventKind
+from workbench.model.timeline import EventKind, Timeline
 
 _MISFITS_BEFORE_REFUSAL = 1000  # items at the start of an array, none of them an event
 _PROFILER_MARKS = ("Iteration Start: ", "Record Window End", "ProfilerStep#")
@@ -61,6 +62,10 @@ def read_trace(
     repairs.report(info)
     info.warnings += _gaps(trace) + kernel_warnings
     return run
+
+
+def is_profilers_own(timeline: Timeline) -> NDArray[np.bool_]:
+    return np.array([category in ("Trace", "overhead") for category in timeline.categories], bool)[timeline.category]
 
 
 def _read_columns(
@@ -107,8 +112,7 @@ def _gaps(trace: Assembled) -> list[str]:
     if lost:
         return [f"{lost:,} of {launches:,} kernel launches have no kernel in the trace, so kernel totals may be low."]
     # The profiler writes a few events of its own, and synchronises, even when it records nothing.
-    is_own = np.array([category in ("Trace", "overhead") for category in timeline.categories], bool)[timeline.category]
-    is_own |= (timeline.kind == EventKind.RUNTIME) | (timeline.kind == EventKind.SYNC)
+    is_own = is_profilers_own(timeline) | (timeline.kind == EventKind.RUNTIME) | (timeline.kind == EventKind.SYNC)
     marks = [index for index, name in enumerate(timeline.names) if name.startswith(_PROFILER_MARKS)]
     if not timeline.counters and (is_own | np.isin(timeline.name, marks)).all():
         return [

@@ -3,7 +3,6 @@
 An op's cost goes to its main kernel alone. Ops with the same name and arguments are costed once.
 """
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from workbench.importers.nesting import Indices
 from workbench.importers.numbering import Numbering
 from workbench.importers.op_cost import Call, Cost, base_name, call_cost, is_elementwise
 from workbench.importers.trace_args import ArgsPacker
-from workbench.importers.trace_event import plain_value
+from workbench.importers.trace_event import NULL, finite_number, plain_value
 from workbench.model.kernel import Category, Kernel
 from workbench.model.timeline import Timeline
 
@@ -27,18 +26,17 @@ _HELPER = re.compile(r"splitk_?reduce|offsets|convert_?d|dot_do_o|scal_kernel|in
 _MAIN_SHARE = 0.8  # of the time of an op's kernels, helpers aside
 _GRADIENTS = {"dgrad": (True, False, False), "wgrad": (False, True, False)}
 _FROM_SHAPES = "from the op's shapes, with each input read once and each output written once"
-_NULL = msgspec.Raw(b"null")
 
 
 class _OpArgs(msgspec.Struct, gc=False):
-    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=_NULL)
-    shapes_2021: msgspec.Raw = msgspec.field(name="Input dims", default=_NULL)
-    dtypes: msgspec.Raw = msgspec.field(name="Input type", default=_NULL)
-    scalars: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_NULL)
-    strides: msgspec.Raw = msgspec.field(name="Input Strides", default=_NULL)
-    kernel_file: msgspec.Raw = _NULL
-    kernel_num_gb: msgspec.Raw = _NULL
-    kernel_flop: msgspec.Raw = _NULL
+    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=NULL)
+    shapes_2021: msgspec.Raw = msgspec.field(name="Input dims", default=NULL)
+    dtypes: msgspec.Raw = msgspec.field(name="Input type", default=NULL)
+    scalars: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=NULL)
+    strides: msgspec.Raw = msgspec.field(name="Input Strides", default=NULL)
+    kernel_file: msgspec.Raw = NULL
+    kernel_num_gb: msgspec.Raw = NULL
+    kernel_flop: msgspec.Raw = NULL
 
 
 @dataclass(frozen=True)
@@ -70,11 +68,8 @@ def _scalar(text: Any) -> Any:
 
 
 def _amount(value: Any) -> float | None:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) and number > 0 else None
+    number = finite_number(value)
+    return number if number and number > 0 else None
 
 
 def _form(op: str, texts: tuple[bytes, ...]) -> Form:

@@ -7,7 +7,7 @@ import msgspec
 
 from workbench.importers.repairs import Repair, Repairs
 
-_NULL = msgspec.Raw(b"null")
+NULL = msgspec.Raw(b"null")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -16,10 +16,10 @@ class Event(msgspec.Struct, gc=False):
     name: str = ""
     pid: int | str = ""
     tid: int | str = ""
-    ts: msgspec.Raw = _NULL  # as text: a float cannot hold nanoseconds since 1970
+    ts: msgspec.Raw = NULL  # as text: a float cannot hold nanoseconds since 1970
     dur: float = math.nan
     id: int | str = ""
-    args: msgspec.Raw = _NULL
+    args: msgspec.Raw = NULL
 
 
 _decode_events = msgspec.json.Decoder(list[Event]).decode
@@ -44,6 +44,14 @@ def plain_value(text: bytes | msgspec.Raw) -> Any:
         return None
 
 
+def finite_number(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
 def _converted(item: msgspec.Raw, repairs: Repairs) -> Event | None:
     try:
         return _decode_event(item)
@@ -55,15 +63,15 @@ def _converted(item: msgspec.Raw, repairs: Repairs) -> Event | None:
         repairs.add(Repair.UNREADABLE)
         return None
     repairs.add(Repair.FIELD_TYPE)
-    event = Event(ts=fields.get("ts", _NULL), args=fields.get("args", _NULL))
+    event = Event(ts=fields.get("ts", NULL), args=fields.get("args", NULL))
     for key in ("ph", "cat", "name", "pid", "tid", "id"):
-        value = plain_value(fields.get(key, _NULL))
+        value = plain_value(fields.get(key, NULL))
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if value is not None:
             setattr(event, key, value if type(value) is int and key.endswith("id") else str(value))
     try:
-        event.dur = float(plain_value(fields.get("dur", _NULL)))
+        event.dur = float(plain_value(fields.get("dur", NULL)))
     except (TypeError, ValueError, OverflowError):
         event.dur = math.nan
     return event

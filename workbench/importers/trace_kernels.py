@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.timeline import GRAPH_LAUNCH, named, sum_by
 from workbench.importers.inductor_cache import InductorCache, module_name
 from workbench.importers.kernel_names import kernel_category, short_name
 from workbench.importers.nesting import Indices
@@ -15,12 +16,10 @@ from workbench.importers.op_cost import is_arithmetic
 from workbench.importers.trace_args import ArgsPacker
 from workbench.importers.trace_costs import Form, KernelCalls, fill_costs, read_forms
 from workbench.importers.trace_header import whole_number
-from workbench.importers.trace_links import named
 from workbench.importers.trace_sites import SiteFinder
 from workbench.model.kernel import Category, Config, Kernel, Resources
 from workbench.model.timeline import EventKind, Timeline
 
-_GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch")
 _KNOB = re.compile(r"(\w+)=([^,]*)")
 _MOST_OPS = 20
 _MOST_SITES = 8
@@ -37,7 +36,7 @@ def collect_kernels(
     around = np.where(launch >= 0, timeline.cause[launch], -1)
     # The op around a graph launch says nothing of any one kernel in the graph.
     op = np.where((around >= 0) & (timeline.kind[around] == EventKind.OP), around, -1)
-    op[named(timeline, launch, _GRAPH_LAUNCH)] = -1
+    op[named(timeline, launch, GRAPH_LAUNCH)] = -1
     arithmetic = sites.nearest(op, np.array([is_arithmetic(name) for name in timeline.names], bool))
     forms, numbers = read_forms(timeline, args, np.concatenate((op, arithmetic)))
     op_form, arithmetic_form = np.split(numbers, 2)
@@ -45,8 +44,7 @@ def collect_kernels(
     row, identities = _group(timeline, events, forms, op_form)
     timeline.kernel[events] = row
 
-    totals = np.zeros(len(identities), np.int64)
-    np.add.at(totals, row, duration)
+    totals = sum_by(row, duration, len(identities))
     op_names = _ranked(row, np.where(op >= 0, timeline.name[op], -1), duration, _MOST_OPS)
     site_numbers = _ranked(row, sites.number(np.where(launch >= 0, launch, events), around), duration, _MOST_SITES)
     counts = np.bincount(row)

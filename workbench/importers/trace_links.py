@@ -5,6 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.timeline import named
 from workbench.importers.nesting import Indices, Nesting
 from workbench.importers.trace_columns import NO_LINK
 from workbench.importers.trace_timeline import Assembled, FlowPoints
@@ -13,16 +14,6 @@ from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
 _KERNEL_LAUNCH = re.compile(r"(cu|cuda|hip)(Ext)?(Module)?Launch(Cooperative)?Kernel|(cu|cuda|hip)GraphLaunch")
 _CAPTURE_BEGIN = re.compile(r"(cu|cuda|hip)StreamBeginCapture")
 _CAPTURE_END = re.compile(r"(cu|cuda|hip)StreamEndCapture")
-
-
-def named(timeline: Timeline, events: Indices, pattern: re.Pattern[str]) -> NDArray[np.bool_]:
-    """Which of the events have a name that starts with the pattern."""
-    names = timeline.name[events]
-    matches = np.zeros(len(timeline.names), bool)
-    matches[names] = True
-    present = np.flatnonzero(matches)
-    matches[present] = [bool(pattern.match(timeline.names[name])) for name in present.tolist()]
-    return matches[names]
 
 
 def _look_up(keys: NDArray[np.int64], values: Indices, wanted: NDArray[np.int64]) -> NDArray[np.intp]:

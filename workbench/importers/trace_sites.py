@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.analysis.timeline import python_frame
 from workbench.importers.nesting import Indices, Nesting
 from workbench.importers.numbering import Numbering
 from workbench.importers.trace_links import follow_flows
@@ -13,7 +14,6 @@ from workbench.importers.trace_timeline import Assembled
 from workbench.model.source import Frame, Site
 from workbench.model.timeline import EventKind
 
-_FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _MODULE = "nn.Module: "
 _BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::AccumulateGrad|[A-Z]\w*Backward\d*$")
 _DEEPEST = 500  # frames kept of one stack
@@ -74,9 +74,7 @@ class SiteFinder:
 
     def _frame(self, name: int) -> Frame | None:
         if name not in self._frames:
-            self._frames[name] = None
-            if match := _FRAME.fullmatch(self._timeline.names[name]):
-                self._frames[name] = Frame(match[1], int(match[2]), match[3])
+            self._frames[name] = python_frame(self._timeline.names[name])
         return self._frames[name]
 
     @cached_property

@@ -1,6 +1,5 @@
 """From a trace's raw columns to a Timeline: pairs begins with ends, lifts out counters and names the tracks."""
 
-import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.importers.repairs import Repair, Repairs
 from workbench.importers.trace_columns import Phase, TraceColumns
+from workbench.importers.trace_event import finite_number
 from workbench.model.timeline import Counter, EventKind, Timeline, Track
 
 _ON_DEVICE = (EventKind.KERNEL, EventKind.MEMCPY, EventKind.MEMSET, EventKind.SYNC)
@@ -119,21 +119,13 @@ def _pair_ranges(
     return ends
 
 
-def _number(value: Any) -> float | None:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) else None
-
-
 def _lift_counters(timeline: Timeline, events: NDArray[np.intp], columns: TraceColumns, repairs: Repairs) -> list[int]:
     """Fills `timeline.counters`, and returns the events that went into them."""
     series: dict[tuple[str, str], tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
     lifted = []
     for positions, values in columns.args.read(events, dict):
         for event, args in zip(events[positions].tolist(), values, strict=True):
-            numbers = {key: number for key, value in args.items() if (number := _number(value)) is not None}
+            numbers = {key: number for key, value in args.items() if (number := finite_number(value)) is not None}
             name, process = timeline.name_of(event), columns.lanes.values_in_order[timeline.track[event]][0]
             for key, number in numbers.items():
                 owners, samples = series[name if key in ("", "value", name) else f"{name}: {key}", process]

@@ -11,10 +11,11 @@ from workbench.analysis.findings import Finding, find, step_note, tuning_reach
 from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
 from workbench.analysis.roofline import Efficiency, efficiency
+from workbench.analysis.tuning import has_failed, saved_ns, speedup_of
 from workbench.model.kernel import Kernel
 from workbench.model.results import Benchmark, Counters, Optimization, Verification
 from workbench.model.run import Roof, Run, RunInfo
-from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+from workbench.model.tuning import Outcome, Trial, Verdict
 from workbench.reports.measured import (
     TextTable,
     benchmark_table,
@@ -57,8 +58,7 @@ class TunedKernel:
 
     @property
     def speedup(self) -> float | None:
-        before, after = self.outcome.before_ns, self.outcome.after_ns
-        return before / after if before and after else None
+        return speedup_of(self.outcome)
 
     @property
     def verdict(self) -> str:
@@ -92,6 +92,7 @@ class RunReport:
     categories: list[CategoryTime]
     tuning: list[TunedKernel]
     trials: int
+    tuning_saving_ns: float | None  # for each step
     memory: list[MemoryReport]
     benchmarks: list[Benchmark]
     counters: list[Counters]
@@ -108,18 +109,9 @@ class RunReport:
         whole = sum(category.total_ns for category in self.categories)
         return total_ns / whole if whole else None
 
-    @property
-    def tuning_saving_ns(self) -> float | None:
-        """For each step, if every kernel gains as much there as it did when timed alone."""
-        if not self.tuning or not self.info.steps:
-            return None
-        faster = [tuned for tuned in self.tuning if tuned.outcome.verdict == Verdict.FASTER]
-        saved = sum(tuned.kernel.total_ns * (1 - 1 / tuned.speedup) for tuned in faster if tuned.speedup)
-        return saved / len(self.info.steps)
-
 
 def build_report(results: RunResults) -> RunReport:
-    run = results.run
+    run, steps = results.run, len(results.run.info.steps)
     breakdown = Breakdown(run)
     overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
     rated = [
@@ -146,6 +138,7 @@ def build_report(results: RunResults) -> RunReport:
         categories=category_times(run.kernels),
         tuning=_tuning(results),
         trials=len(results.trials),
+        tuning_saving_ns=saved_ns(run.kernels, results.outcomes) / steps if results.outcomes and steps else None,
         memory=list(map(_memory, overviews)),
         benchmarks=benchmarks,
         counters=counters,
@@ -157,7 +150,7 @@ def build_report(results: RunResults) -> RunReport:
 
 def _tuning(results: RunResults) -> list[TunedKernel]:
     tried = Counter(trial.kernel for trial in results.trials)
-    failed = Counter(trial.kernel for trial in results.trials if trial.status not in (TrialStatus.OK, TrialStatus.SLOW))
+    failed = Counter(trial.kernel for trial in results.trials if has_failed(trial))
     rows = [
         TunedKernel(results.run.kernels[outcome.kernel], outcome, tried[outcome.kernel], failed[outcome.kernel])
         for outcome in results.outcomes

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from workbench.analysis.roofline import is_interpreted
 from workbench.model.errors import InputError
 from workbench.model.kernel import Argument, Backend, Case, Kernel, Storage
 from workbench.model.run import RunInfo
@@ -27,7 +28,7 @@ def render_reproducer(info: RunInfo, kernels: Sequence[Kernel], tensor: Callable
         "reproducer.py.j2",
         device_type=info.device.type if info.device else "cpu",
         precision="high" if info.settings.get("allow_tf32") == "True" else "highest",
-        interpreted=info.settings.get("interpreted") == "True",
+        interpreted=is_interpreted(info),
         interpreter_code=package_source("agent/replay/interpreter.py").partition("import annotations\n")[2].strip(),
         kernels=[
             {"name": kernel.name, "code": kernel.code, "lines": _body(kernel, case, f"SOURCE_{number}")}

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from workbench.ui.pages import PAGES
-from workbench.ui.shell import commands, exporting
+from workbench.ui.shell import commands
 from workbench.ui.state import State
 from workbench.ui.theme import MODES, theme
 
@@ -55,7 +55,7 @@ ACTIONS = [
     Action("open_folder", "Open a Folder of Ranks…", "File/1", commands.open_folder, "", _free),
     Action("add_files", "Add Files to This Session…", "File/2", commands.add_files, "Ctrl+I", _can_replace),
     Action("save_as", "Save Session As…", "File/2", commands.save_as, "Ctrl+S", _can_replace),
-    Action("export", "Export…", "File/2", exporting.export, "Ctrl+E", _has_run),
+    Action("export", "Export…", "File/2", commands.export, "Ctrl+E", _has_run),
     Action("close_session", "Close Session", "File/3", commands.close_session, "Ctrl+W", _can_replace),
     Action("quit", "Quit", "File/3", lambda window: window.close(), "Ctrl+Q"),
     Action("profile", "Profile a Script…", "Run/1", commands.profile, "Ctrl+R", _free),

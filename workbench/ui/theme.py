@@ -63,10 +63,6 @@ def fill_index(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace")) % len(FILLS)
 
 
-def name_color(name: str) -> QColor:
-    return QColor(FILLS[fill_index(name)])
-
-
 def category_color(category: Category) -> QColor:
     return QColor(CATEGORY_FILLS[category])
 

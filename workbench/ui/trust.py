@@ -39,17 +39,30 @@ def start_trusted(
         if state.run is not None and state.run.id == run_id:
             on_done(result)
 
-    def trust_and_start() -> None:
-        state.trusted.add((path, run_id))
-        if state.run is run:
-            start_trusted(parent, state, title, work, on_done, on_event)
+    def retry() -> None:
+        start_trusted(parent, state, title, work, on_done, on_event)
 
-    def failed(error: WorkbenchError) -> None:
-        if isinstance(error, UntrustedError) and not is_trusted:
-            confirm(parent, QUESTION, "Trust and Run", trust_and_start)
-        elif not isinstance(error, CancelledError):
-            state.report(error)
-
+    failed = failure_handler(parent, state, retry)
     state.jobs.start(
         lambda job: work(path, run_id, job, is_trusted), done, title=title, on_event=on_event, on_error=failed
     )
+
+
+def failure_handler(parent: QWidget, state: State, retry: Callable[[], None]) -> Callable[[WorkbenchError], None]:
+    """For a job that starts now, on the run on show. If it lacked trust, the user is asked, and it is tried again."""
+    run, session = state.run, state.session
+    assert run is not None and run.id is not None and session is not None
+    subject = session.path, run.id
+
+    def trust_and_retry() -> None:
+        state.trusted.add(subject)
+        if state.run is run:
+            retry()
+
+    def failed(error: WorkbenchError) -> None:
+        if isinstance(error, UntrustedError) and subject not in state.trusted:
+            confirm(parent, QUESTION, "Trust and Run", trust_and_retry)
+        elif not isinstance(error, CancelledError):
+            state.report(error)
+
+    return failed

@@ -21,7 +21,7 @@ from workbench.ui.shell.tabs import PageTabs
 from workbench.ui.state import State
 from workbench.ui.theme import theme
 from workbench.ui.widgets.dialogs import confirm
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.text import stack_vertically
 from workbench.ui.workspace import Workspace
 
@@ -155,9 +155,8 @@ class MainWindow(QMainWindow):
         elif state.runs:
             self.session_view.show_empty("No run is shown", "Choose one under Runs.")
         else:
-            remedy = ("Profile a Script…", partial(state.trigger, "profile"))
             self.session_view.show_empty(
-                "This session has no runs", "Profile a script, or add files from the File menu.", remedy
+                "This session has no runs", "Profile a script, or add files from the File menu.", profile_remedy(state)
             )
 
     def page(self, kind: type[W]) -> W:

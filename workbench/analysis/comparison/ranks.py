@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.analysis.breakdown import Breakdown
-from workbench.analysis.comparison.side import has_steps
 from workbench.analysis.steps import step_times
 from workbench.analysis.timeline import launch_time_ns
 from workbench.model.kernel import Category
@@ -102,8 +101,8 @@ def measure_rank(run: Run) -> Rank:
     else:
         # Gloo's collectives are ranges on threads of their own, and nothing shows whether the main thread waited.
         is_gloo = np.array([name.startswith("gloo:") for name in timeline.names], bool)[timeline.name]
-        collectives = np.flatnonzero(is_gloo & breakdown.in_steps if has_steps(run) else is_gloo)
-    steps = run.info.steps if has_steps(run) else []
+        collectives = np.flatnonzero(is_gloo & breakdown.in_steps if breakdown.has_steps else is_gloo)
+    steps = run.info.steps if breakdown.has_steps else []
     start, end = int(timeline.start_ns.min()), int(timeline.end_ns.max())
     return Rank(
         number,

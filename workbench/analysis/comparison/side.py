@@ -8,10 +8,6 @@ from workbench.analysis.timeline import sum_by
 from workbench.model.run import Run
 
 
-def has_steps(run: Run) -> bool:
-    return bool(run.info.steps and run.info.step_time_ns and run.timeline is not None)
-
-
 class Side:
     """Figures are for a mean recorded step if `is_per_step`, and otherwise for the whole recording."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings.finding import Finding, Kind, Place, counted
 from workbench.analysis.roofline import is_on_cpu
-from workbench.analysis.timeline import sum_by
+from workbench.analysis.timeline import BLOCKING_CALL, GRAPH_LAUNCH, named, python_frame, sum_by
 from workbench.model.source import Frame
 from workbench.model.timeline import EventKind, Timeline
 from workbench.model.units import format_share, format_time
@@ -23,10 +23,7 @@ _STALL_NS = 2_000_000  # a longer gap is other work of the host's, such as loadi
 _UNREAL = 1.5  # stalls of this many times the real idle time are the profiler's own
 _GRAPH_GAP_NS = 1000  # between two kernels, even in a CUDA graph
 _LAUNCH_LATENCY_NS = 20_000
-_GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch\w*")
-_SYNC = re.compile(r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(DtoH|HtoD|WithStream)?)(_\w+)?")
-_COPY = re.compile(r"(cuda|hip)MemcpyAsync(_\w+)?")
-_PYTHON_FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
+_COPY = re.compile(r"(cuda|hip)MemcpyAsync(_\w+)?$")
 _SYNC_CAUSES = {
     "aten::_local_scalar_dense": ".item(), or a tensor used as a number or a condition",
     "aten::copy_": "a blocking copy between the host and the device",
@@ -53,11 +50,6 @@ def find(breakdown: Breakdown) -> Iterator[Finding]:
     yield from _host_sync(breakdown, timeline, gaps)
 
 
-def _named(timeline: Timeline, events: NDArray[np.integer], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
-    names, inverse = np.unique(timeline.name[events], return_inverse=True)
-    return np.array([bool(pattern.fullmatch(timeline.names[name])) for name in names.tolist()], np.bool_)[inverse]
-
-
 def _gaps(breakdown: Breakdown, timeline: Timeline) -> _Gaps:
     work = breakdown.work[np.argsort(timeline.start_ns[breakdown.work], kind="stable")]
     starts = timeline.start_ns[work]
@@ -77,7 +69,7 @@ def _gaps(breakdown: Breakdown, timeline: Timeline) -> _Gaps:
 def _launch_bound(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterator[Finding]:
     causes = timeline.cause[breakdown.work]
     launches = np.unique(causes[causes >= 0])
-    graphs = np.count_nonzero(_named(timeline, launches, _GRAPH_LAUNCH))
+    graphs = np.count_nonzero(named(timeline, launches, GRAPH_LAUNCH))
     singles = (len(launches) - graphs) / breakdown.steps
     # With no steps, the profiler's cost was not taken off, and the recording may include start-up.
     idle_ns = breakdown.idle_ns if breakdown.has_steps else breakdown.step_ns / 3 - breakdown.busy_ns
@@ -120,7 +112,7 @@ def _host_sync(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterato
     # A thread that launches no kernel, such as a watchdog, holds nothing up by waiting.
     of_kernels = launches[(launches >= 0) & (timeline.kind[breakdown.work] == EventKind.KERNEL)]
     calls = calls[np.isin(timeline.track[calls], timeline.track[of_kernels])]
-    syncs = calls[_named(timeline, calls, _SYNC)]
+    syncs = calls[named(timeline, calls, BLOCKING_CALL)]
     if not breakdown.has_steps:  # the wait that ends a recording holds nothing up
         syncs = syncs[timeline.start_ns[syncs] < timeline.start_ns[of_kernels].max(initial=0)]
     elif breakdown.run.info.origin == "trace":
@@ -130,7 +122,7 @@ def _host_sync(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterato
     ops = np.where(timeline.kind[timeline.cause[syncs]] == EventKind.OP, timeline.cause[syncs], -1)
     ops[timeline.cause[syncs] < 0] = -1
     # A copy to pageable memory does the waiting itself, before the op's call to synchronise.
-    copies = calls[_named(timeline, calls, _COPY) & (timeline.cause[calls] >= 0)]
+    copies = calls[named(timeline, calls, _COPY) & (timeline.cause[calls] >= 0)]
     waits = timeline.duration_ns[syncs] + np.where(
         ops >= 0, sum_by(timeline.cause[copies], timeline.duration_ns[copies], len(timeline))[ops], 0
     )
@@ -195,8 +187,5 @@ def _users_frame(timeline: Timeline, event: int) -> Frame | None:
         & (timeline.start_ns <= time_ns)
         & (timeline.end_ns >= time_ns)
     )
-    matches = (
-        _PYTHON_FRAME.fullmatch(timeline.name_of(each)) for each in around[timeline.duration_ns[around].argsort()]
-    )
-    frames = (Frame(match[1], int(match[2]), match[3]) for match in matches if match)
-    return next((frame for frame in frames if frame.is_users), None)
+    frames = (python_frame(timeline.name_of(each)) for each in around[timeline.duration_ns[around].argsort()])
+    return next((frame for frame in frames if frame and frame.is_users), None)

@@ -11,6 +11,7 @@ from workbench.analysis.data_sheets import roof_of
 from workbench.analysis.findings.finding import Finding, Kind, Place, counted
 from workbench.analysis.occupancy import occupancy
 from workbench.analysis.roofline import Efficiency, does_products, efficiency, is_on_cpu, recoverable_share
+from workbench.analysis.tuning import saved_share, speedup_of
 from workbench.model.kernel import Backend, Kernel
 from workbench.model.run import RunInfo
 from workbench.model.tuning import Outcome, Verdict
@@ -39,16 +40,14 @@ def _after_tuning(finding: Finding, outcomes: Sequence[Outcome], breakdown: Brea
     outcome = next((each for each in outcomes if each.kernel == finding.place.kernel), None)
     if outcome is None or outcome.verdict not in (Verdict.FASTER, Verdict.NO_GAIN):
         return finding
-    if outcome.verdict == Verdict.NO_GAIN or not outcome.before_ns or not outcome.after_ns:
+    if outcome.verdict == Verdict.NO_GAIN or (speedup := speedup_of(outcome)) is None:
         measured, saving = "Tuning found no faster config.", None
         action = (
             "Its code is the limit, and not its config. Edit it on its page, or rewrite the line that it comes from."
         )
     else:
-        measured = (
-            f"Tuning made it {outcome.before_ns / outcome.after_ns:.2f} times as fast, which is the saving given."
-        )
-        saving = float(breakdown.kernel_ns[outcome.kernel]) * (1 - outcome.after_ns / outcome.before_ns)
+        measured = f"Tuning made it {speedup:.2f} times as fast, which is the saving given."
+        saving = float(breakdown.kernel_ns[outcome.kernel]) * saved_share(outcome)
         action = "Prove the gain with `workbench verify`, and apply it with `workbench export -o tuned.py`."
     return replace(finding, evidence=[*finding.evidence, measured], action=action, saving_ns=breakdown.per_step(saving))
 

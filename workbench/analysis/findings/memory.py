@@ -40,7 +40,7 @@ def _growth(overview: MemoryOverview) -> Iterator[Finding]:
         evidence.append("With no steps marked, one long forward pass would look the same.")
     yield Finding(
         Kind.MEMORY_GROWTH,
-        f"Memory from {worst.label} keeps growing",
+        worst.headline,
         evidence,
         "Look for tensors that are kept between steps, such as a loss stored without .item() or .detach().",
         Place("memory", worst.label, worst.frame, device=history.device, line=worst.line),

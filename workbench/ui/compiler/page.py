@@ -15,7 +15,7 @@ from workbench.ui.compiler.tables import METRIC_TABLES, counter_columns, event_c
 from workbench.ui.state import State
 from workbench.ui.theme import theme
 from workbench.ui.widgets.code import CodeView
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.facts import Facts, FactsView
 from workbench.ui.widgets.split import split
 from workbench.ui.widgets.table import Column, Table
@@ -101,7 +101,7 @@ class CompilerPage(View):
             self.body.show_empty(
                 "This run has no record of torch.compile",
                 "Graphs, graph breaks and recompiles are recorded when a script that compiles is profiled here.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
+                profile_remedy(self.state),
             )
             return
         self.contents.addItems([f"{section.title} ({section.rows:,})" for section in sections])

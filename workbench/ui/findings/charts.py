@@ -62,11 +62,7 @@ class ChartsPage(View):
         run = self.state.run
         self.state.jobs.drop(_JOB)
         if run is None or not run.kernels:
-            self.body.show_empty(
-                "This run has no kernels",
-                "Kernels come from a GPU, or on a CPU from torch.compile.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
-            )
+            self.body.show_no_kernels(self.state)
             return
         self.body.show_empty("", "Adding up the step…")
         self.state.jobs.start(lambda _: (Breakdown(run), roofline(run.kernels, run.info)), self._show, key=_JOB)

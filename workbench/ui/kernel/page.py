@@ -19,7 +19,7 @@ from workbench.ui.theme import theme
 from workbench.ui.trust import start_trusted
 from workbench.ui.widgets.empty import ContentOrEmpty
 from workbench.ui.widgets.facts import FactsView
-from workbench.ui.widgets.files import ask_save_path
+from workbench.ui.widgets.files import ask_and_write
 from workbench.ui.widgets.split import split
 from workbench.ui.widgets.text import Bar, button, one_line, plain_tooltip, stack_vertically
 from workbench.ui.widgets.view import View
@@ -63,11 +63,7 @@ class KernelPage(View):
         if run is not self._run:
             self._take_run(run)
         if run is None or not run.kernels:
-            self.body.show_empty(
-                "This run has no kernels",
-                "Kernels come from a GPU, or on a CPU from torch.compile.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
-            )
+            self.body.show_no_kernels(self.state)
             return
         self.body.show_content()
         before, scroll_bar = self.index, self.text.verticalScrollBar()
@@ -194,7 +190,14 @@ class KernelPage(View):
 
         def ask(assembly: Assembly) -> None:
             name = run.kernels[assembly.kernel].short_name
-            self._ask_and_write("Save cubin", name, {"CUDA binary": ".cubin"}, lambda out: write(out, assembly.binary))
+            ask_and_write(
+                self,
+                self.state.jobs,
+                "Save cubin",
+                name,
+                {"CUDA binary": ".cubin"},
+                lambda out: write(out, assembly.binary),
+            )
 
         if self.source.assembly is None:
             self._compile(ask)
@@ -211,12 +214,4 @@ class KernelPage(View):
             export_reproducer(session.path, run.id, index, out)
 
         name = f"reproduce_{run.kernels[index].short_name}"
-        self._ask_and_write("Export Reproducer", name, {"Python script": ".py"}, write)
-
-    def _ask_and_write(self, title: str, name: str, endings: dict[str, str], write: Callable[[Path], None]) -> None:
-        jobs = self.state.jobs
-
-        def chosen(out: Path) -> None:
-            jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
-
-        ask_save_path(self, title, name, endings, chosen)
+        ask_and_write(self, self.state.jobs, "Export Reproducer", name, {"Python script": ".py"}, write)

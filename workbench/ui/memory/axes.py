@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workbench.model.memory import MemoryHistory
 from workbench.ui.state import State, TimeRange
-from workbench.ui.timeline.ruler import TICK_SPACING_PX, Ruler, make_ruler
+from workbench.ui.timeline.ruler import Ruler, make_ruler, whole_step
 
 Span = tuple[float, float]
 
@@ -101,9 +101,7 @@ class EventAxis(Axis):
 
     def ruler(self, width_px: int) -> Ruler:
         start, end = self._visible
-        least = max((end - start) * TICK_SPACING_PX / max(width_px, 1), 1)
-        power = 10 ** math.floor(math.log10(least))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+        step = whole_step(end - start, width_px)
         return Ruler("event", [(at, f"{at:,}") for at in range(math.ceil(start / step) * step, math.ceil(end), step)])
 
     def position_of_time(self, time_ns: int) -> float:

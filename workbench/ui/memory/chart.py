@@ -14,12 +14,10 @@ from workbench.ui.memory.focus import Focus
 from workbench.ui.memory.pixels import keep_scratch_memory
 from workbench.ui.memory.plot import Plot
 from workbench.ui.theme import theme
+from workbench.ui.timeline.navigation import DRAG_THRESHOLD_PX, PAN_STEP, ZOOM_STEP
 
-ZOOM_STEP = 1.3
-PAN_STEP = 0.1
 HEADROOM = 1.07
 DEEPEST_HEIGHT_ZOOM = 32  # beyond it, neighbouring labels would read the same
-DRAG_THRESHOLD_PX = 4
 
 KEY_HELP = {
     "W, S, Wheel": "Zoom in and out at the pointer",

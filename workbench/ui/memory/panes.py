@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from workbench.analysis.memory import Holder
 from workbench.analysis.memory_growth import Growth
 from workbench.model.units import format_bytes, format_share
+from workbench.reports.document import BYTES_CHANGE
 from workbench.ui.memory.focus import Focus
 from workbench.ui.memory.scene import Scene
 from workbench.ui.state import State
@@ -79,10 +80,6 @@ class HoldersPane(_LineTable):
         self.fill(scene, rows, columns, "Size")
 
 
-def _format_change(count: float) -> str:
-    return ("+" if count > 0 else "−" if count < 0 else "") + format_bytes(abs(count))
-
-
 class GrowthPane(_LineTable):
     def __init__(self, state: State, focus: Focus) -> None:
         super().__init__(state, focus, "No growth: every line holds as much at the end as it did at first.")
@@ -96,8 +93,8 @@ class GrowthPane(_LineTable):
             Column("Trend", ["keeps growing" if row.steady else "not steady" for row in rows]),
             Column(first, [row.first_bytes for row in rows], format_bytes),
             Column(last, [row.last_bytes for row in rows], format_bytes),
-            Column("Change a step", [row.per_step_bytes for row in rows], _format_change, bar=True)
+            Column("Change a step", [row.per_step_bytes for row in rows], BYTES_CHANGE.format, bar=True)
             if by_steps
-            else Column("Change", [row.change_bytes for row in rows], _format_change, bar=True),
+            else Column("Change", [row.change_bytes for row in rows], BYTES_CHANGE.format, bar=True),
         ]
         self.fill(scene, rows, columns, None)

@@ -13,10 +13,9 @@ from workbench.ui.memory.focus import Focus
 from workbench.ui.memory.pixels import Palette, Pixels, as_image, chosen_color
 from workbench.ui.memory.scene import Scene
 from workbench.ui.theme import faded, theme
+from workbench.ui.widgets.table_model import LEFT, RIGHT
 from workbench.ui.widgets.text import one_line
 
-_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _GRID_SPACING_PX = 34
 _MARGIN = 12
 
@@ -99,17 +98,17 @@ class Plot:
             painter.setPen(faded(theme.colors.text, 0.09))
             painter.drawLine(self.area.left(), y, self.area.right(), y)
             painter.setPen(QColor(theme.colors.muted))
-            painter.drawText(QRect(0, y - self._row // 2, self.area.left() - 6, self._row), _RIGHT, format_bytes(level))
+            painter.drawText(QRect(0, y - self._row // 2, self.area.left() - 6, self._row), RIGHT, format_bytes(level))
 
     def _paint_ruler(self, painter: QPainter) -> None:
         ruler, top = self._axis.ruler(self.area.width()), self.area.bottom() + 1
         painter.setPen(QColor(theme.colors.muted))
-        painter.drawText(QRect(0, top + 6, self.area.left() - 6, self._row - 4), _RIGHT, ruler.base)
+        painter.drawText(QRect(0, top + 6, self.area.left() - 6, self._row - 4), RIGHT, ruler.base)
         for position, text in ruler.ticks:
             x = round(self.x_of(position))
             painter.drawLine(x, top, x, top + 10)
             if x + self._font.horizontalAdvance(text) + 4 <= self.area.right() + _MARGIN:
-                painter.drawText(QRect(x + 4, top + 6, 200, self._row - 4), _LEFT, text)
+                painter.drawText(QRect(x + 4, top + 6, 200, self._row - 4), LEFT, text)
 
     def _paint_steps(self, painter: QPainter) -> None:
         drawn_to = -math.inf
@@ -124,7 +123,7 @@ class Plot:
             painter.setPen(QColor(theme.colors.muted))
             if box.width() > 40:
                 name = self._font.elidedText(one_line(step.name), Qt.TextElideMode.ElideLeft, int(box.width()) - 8)
-                painter.drawText(box.adjusted(4, 0, 0, 0), _LEFT, name)
+                painter.drawText(box.adjusted(4, 0, 0, 0), LEFT, name)
             if start == left and box.width() > 12:
                 painter.setPen(faded(theme.colors.text, 0.2))
                 painter.drawLine(QLineF(left, self.area.top(), left, self.area.bottom()))
@@ -143,7 +142,7 @@ class Plot:
         painter.restore()
         key = QRect(0, self.area.top() - self._row - 4, self.area.left() - 6, self._row)
         painter.setPen(QColor(theme.colors.muted))
-        painter.drawText(key, _RIGHT, "reserved")
+        painter.drawText(key, RIGHT, "reserved")
         right = key.right() - self._font.horizontalAdvance("reserved") - 3
         painter.drawLine(right - 12, key.center().y() + 1, right, key.center().y() + 1)
 

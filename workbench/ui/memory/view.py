@@ -1,7 +1,7 @@
 """The memory page: allocations over time above, and below, what is alive at the chosen moment."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QComboBox, QSplitter, QTabWidget, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QTabWidget, QWidget
 
 from workbench.analysis.findings import Place
 from workbench.analysis.memory_growth import tick_at
@@ -17,20 +17,13 @@ from workbench.ui.memory.panes import GrowthPane, HoldersPane
 from workbench.ui.memory.scene import Scene
 from workbench.ui.memory.segments import SegmentsPane
 from workbench.ui.state import State
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
+from workbench.ui.widgets.split import split
 from workbench.ui.widgets.text import Bar, ElidedLabel, button, plain_tooltip, stack_vertically
 from workbench.ui.widgets.view import View
 
 BY_TIME, BY_EVENT = "By time", "By event"
 _JOB = "memory scene"
-
-
-def _splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter:
-    splitter = QSplitter(orientation, childrenCollapsible=False)
-    for widget, _ in parts:
-        splitter.addWidget(widget)
-    splitter.setSizes([100 * share for _, share in parts])
-    return splitter
 
 
 class MemoryView(View):
@@ -50,9 +43,9 @@ class MemoryView(View):
         self._following_own_link = False
         self._wanted: Place | None = None  # to show once its history is replayed
 
-        below = _splitter(Qt.Orientation.Horizontal, (self.tabs, 62), (self.details, 38))
+        below = split(Qt.Orientation.Horizontal, self.tabs, self.details, 62)
         content = QWidget()
-        parts = _splitter(Qt.Orientation.Vertical, (self.chart, 54), (below, 46))
+        parts = split(Qt.Orientation.Vertical, self.chart, below, 54)
         stack_vertically(content, self.alerts, self._make_bar(), parts).setStretchFactor(parts, 1)
         self.body = ContentOrEmpty(content)
         stack_vertically(self, self.body)
@@ -94,7 +87,7 @@ class MemoryView(View):
                 "No run is open" if run is None else "This run has no memory history",
                 "Profiling a script records one. So do torch.cuda.memory._dump_snapshot(), and the PyTorch profiler"
                 " with profile_memory=True.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
+                profile_remedy(self.state),
             )
             return
         self.device.clear()

@@ -1,6 +1,5 @@
 """Achieved bandwidth for each kernel, against the device's roof."""
 
-import math
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QRect, Qt
@@ -24,7 +23,8 @@ from workbench.model.run import Roof
 from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
 from workbench.ui.state import State
 from workbench.ui.theme import category_color, theme
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.timeline.ruler import round_step
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.images import image_menu
 from workbench.ui.widgets.scrolling import with_scroll_bar
 from workbench.ui.widgets.table_model import LEFT, RIGHT
@@ -108,9 +108,7 @@ class BandwidthChart(QWidget):
 
     def _paint_axis(self, painter: QPainter) -> None:
         left, right = self.x_of(0), self.x_of(self._largest)
-        least = self._largest * TICK_SPACING_PX / max(right - left, 1)
-        power = 10.0 ** math.floor(math.log10(least))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+        step = round_step(self._largest * TICK_SPACING_PX / max(right - left, 1))
         line = QRect(10, self.row_height, left - 20, self.row_height)
         painter.setPen(QColor(theme.colors.muted))
         painter.drawText(line, LEFT, "Kernel")
@@ -189,12 +187,15 @@ class BandwidthPage(View):
         run = self.state.run
         kernels = run.kernels if run else []
         bars = [(index, kernel) for index, kernel in enumerate(kernels) if kernel.gb_per_s is not None]
-        if run is None or not bars:
+        if run is None or not kernels:
+            self.body.show_no_kernels(self.state)
+            return
+        if not bars:
             self.body.show_empty(
-                "No kernel’s bytes are known" if kernels else "This run has no kernels",
+                "No kernel’s bytes are known",
                 "Bandwidth needs the bytes that a kernel moves. Profile the script here, with torch.compile on a CPU,"
                 " or record a GPU trace with record_shapes=True.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
+                profile_remedy(self.state),
             )
             return
         order = ORDERS[self.order.currentText()]

@@ -16,7 +16,7 @@ from workbench.model.timeline import EventKind
 from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
 from workbench.ui.state import State, TimeRange
 from workbench.ui.theme import CATEGORY_FILLS
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.table import Column, Table, format_count
 from workbench.ui.widgets.text import Label, flat_button, stack_vertically
 from workbench.ui.widgets.view import View
@@ -170,9 +170,7 @@ class TotalsTable(View):
                 self.mode.setCurrentText(KERNELS if run.kernels else OPS)
         if run is None or not (run.timeline or run.kernels):
             advice = "Kernels and ops come from profiling a script here, or from a PyTorch profiler trace."
-            self.body.show_empty(
-                "This run has no kernels or ops", advice, ("Profile a Script…", lambda: self.state.trigger("profile"))
-            )
+            self.body.show_empty("This run has no kernels or ops", advice, profile_remedy(self.state))
             return
         self.body.show_content()
         # A drag changes the range many times a second: let one sum finish, then do only the latest.

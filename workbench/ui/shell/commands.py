@@ -41,6 +41,15 @@ def save_as(window: "MainWindow") -> None:
     ask_save_path(window, "Save Session As", _suggested_name(window), {"Session": ".kwb"}, window.workspace.save_as)
 
 
+def export(window: "MainWindow") -> None:
+    from workbench.reports.formats import FORMATS
+
+    run = window.state.run
+    assert run is not None
+    endings = {each.title: each.endings[0] for each in FORMATS if each.suits(run)}
+    ask_save_path(window, "Export", _suggested_name(window), endings, window.workspace.export)
+
+
 def close_session(window: "MainWindow") -> None:
     window.guard_unsaved(window.workspace.close_session)
 

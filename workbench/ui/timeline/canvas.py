@@ -30,7 +30,6 @@ from workbench.ui.widgets.images import image_menu
 from workbench.ui.widgets.text import plain_tooltip
 
 MOST_ARROWS = 100
-DRAG_THRESHOLD_PX = 4
 HOLD_DELAY_MS, HOLD_TICK_MS, HOLD_STRENGTH = 150, 16, 0.22
 
 
@@ -250,7 +249,7 @@ class Canvas(QWidget):
 
     @staticmethod
     def _on_title_edge(scene: Scene, point: QPointF) -> bool:
-        return -DRAG_THRESHOLD_PX <= point.x() - scene.left < 0
+        return -navigation.DRAG_THRESHOLD_PX <= point.x() - scene.left < 0
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         scene, drag, point = self.current_scene(), self._drag, event.position()
@@ -261,7 +260,7 @@ class Canvas(QWidget):
             self._hover(scene, point)
             return
         shift = point - drag.origin
-        drag.moved = drag.moved or shift.manhattanLength() >= DRAG_THRESHOLD_PX
+        drag.moved = drag.moved or shift.manhattanLength() >= navigation.DRAG_THRESHOLD_PX
         if not drag.moved:
             return
         if drag.resizes_titles:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
+from workbench.analysis.timeline import python_frame
+
 LONGEST = 200
 SHORT_ENOUGH = 28
 SHORTEST_REST = 12
@@ -12,7 +14,6 @@ _FAMILY = re.compile(
     r"^(triton_(poi|red|per|spl|tem|for|mix|unk)_fused_+|(graph_\d+_)?cpp_fused_+|autograd::engine::evaluate_function: "
     r"|void |extern_kernels\.|## Call |nn\.Module: |(\w+::|\(anonymous namespace\)::)+)+(?=.)"
 )
-_PYTHON_CALL = re.compile(r"(?:.*[/\\])?([^/\\]+)\((\d+)\): (.+)")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+).*")
 _WORD_END = re.compile(r"[_:<, /.]+")
 
@@ -22,8 +23,8 @@ def plain_label(name: str) -> str:
     name = name[:LONGEST]
     if name.startswith("<") and (built_in := _BUILT_IN.fullmatch(name)):
         return built_in[1]
-    if "): " in name and (call := _PYTHON_CALL.fullmatch(name)):
-        return f"{call[3]} ({call[1]}:{call[2]})"
+    if "): " in name and (frame := python_frame(name)):
+        return f"{frame.function} ({frame.label})"
     return _FAMILY.sub("", name)
 
 

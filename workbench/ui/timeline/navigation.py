@@ -10,6 +10,7 @@ from workbench.ui.timeline.rows import Layout
 
 ZOOM_STEP = 1.3
 PAN_STEP = 0.1
+DRAG_THRESHOLD_PX = 4
 FIT_MARGIN = 0.1
 
 

@@ -14,10 +14,18 @@ class Ruler(NamedTuple):
     ticks: list[tuple[int, str]]
 
 
+def round_step(least: float) -> float:
+    """The smallest 1, 2 or 5 times a power of ten that is at least that."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+
+
+def whole_step(span: float, width_px: int) -> int:
+    return round(round_step(max(span * TICK_SPACING_PX / max(width_px, 1), 1)))
+
+
 def make_ruler(visible: TimeRange, width_px: int) -> Ruler:
-    least = max(visible.span_ns * TICK_SPACING_PX / max(width_px, 1), 1)
-    power = 10 ** math.floor(math.log10(least))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+    step = whole_step(visible.span_ns, width_px)
     size, unit = next(pair for pair in _UNITS if step * 10 >= pair[0])
     base, base_text = 0, ""
     if unit != "s" and visible.start_ns >= 1000 * size:

@@ -12,7 +12,7 @@ from workbench.ui.timeline.canvas import Canvas
 from workbench.ui.timeline.lanes import Indices
 from workbench.ui.timeline.minimap import Minimap
 from workbench.ui.timeline.rows import Layout, build_layout
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.scrolling import with_scroll_bar
 from workbench.ui.widgets.text import Bar, Label, flat_button, stack_vertically
 from workbench.ui.widgets.view import View
@@ -92,7 +92,7 @@ class TimelineView(View):
             advice = (
                 "A timeline comes from profiling a script here, or from a PyTorch profiler trace with events in it."
             )
-            self.body.show_empty(reason, advice, ("Profile a Script…", lambda: self.state.trigger("profile")))
+            self.body.show_empty(reason, advice, profile_remedy(self.state))
             return
         self.body.show_content()
         self.state.jobs.start(

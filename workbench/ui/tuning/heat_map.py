@@ -7,11 +7,12 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QContextMenuEvent, QHelpEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QComboBox, QToolTip, QWidget
 
+from workbench.analysis.tuning import has_failed
 from workbench.model.kernel import format_config
 from workbench.model.tuning import Trial
 from workbench.model.units import format_time
 from workbench.ui.theme import faded, theme
-from workbench.ui.tuning.record import Knob, has_failed, knob_label, knob_values
+from workbench.ui.tuning.record import Knob, knob_label, knob_values
 from workbench.ui.widgets.images import image_menu
 from workbench.ui.widgets.table_model import LEFT, RIGHT
 from workbench.ui.widgets.text import Bar, Label, plain_tooltip, stack_vertically

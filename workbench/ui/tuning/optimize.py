@@ -14,19 +14,15 @@ from workbench.store.session import Session
 from workbench.tuning.candidates import DEFAULT_BUDGET_S, parse_candidate
 from workbench.ui.state import State
 from workbench.ui.trust import start_trusted
-from workbench.ui.tuning.proof import export_tuned
-from workbench.ui.widgets.dialogs import confirm
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.tuning.proof import confirm_reruns, export_tuned
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.table_model import Column
 from workbench.ui.widgets.text import Bar, Label, button, stack_vertically
 from workbench.ui.widgets.view import View
 
 _JOB = "optimization"
-SIDE_EFFECTS = (
-    "Optimizing runs the script again, once for each candidate and a few times more. Whatever it does on the way,"
-    " such as writing checkpoints or logging to a tracker, will happen again."
-)
+_RERUNS = "Optimizing runs the script again, once for each candidate and a few times more."
 
 
 def can_optimize(info: RunInfo) -> bool:
@@ -65,7 +61,7 @@ class OptimizePage(View):
             self.body.show_empty(
                 "This run has no script to rerun",
                 "Optimizing times the steps of a script that was profiled here, and has a loop.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
+                profile_remedy(self.state),
             )
             return
         self.body.show_content()
@@ -98,7 +94,7 @@ class OptimizePage(View):
             self._show([Optimization()])
             start_trusted(self, self.state, "Optimizing", work, done, take)
 
-        confirm(self, SIDE_EFFECTS, "Rerun the Script", start)
+        confirm_reruns(self, _RERUNS, start)
 
     def _show(self, results: list[Optimization]) -> None:
         self.result = results[-1] if results else self.result

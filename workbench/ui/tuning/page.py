@@ -1,35 +1,30 @@
 """Starts the tuner, and shows its work as it goes and afterwards."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
-from workbench.model.errors import CancelledError, InputError, UntrustedError, WorkbenchError
+from workbench.model.errors import InputError, WorkbenchError
 from workbench.model.job import Job
 from workbench.model.tuning import KernelFinished, Outcome, QueueChanged, Trial, TrialFinished, Verdict, WorkerChanged
 from workbench.ui.jobs import Task
 from workbench.ui.state import State
+from workbench.ui.trust import failure_handler
 from workbench.ui.tuning.controls import OptionsBar
 from workbench.ui.tuning.curves import Curves
 from workbench.ui.tuning.heat_map import HeatMap
 from workbench.ui.tuning.proof import Proof
 from workbench.ui.tuning.record import Record, is_library_call, outcome_columns, trial_columns
 from workbench.ui.tuning.workers import WorkerStrip
-from workbench.ui.widgets.dialogs import confirm
-from workbench.ui.widgets.empty import ContentOrEmpty
+from workbench.ui.widgets.empty import ContentOrEmpty, profile_remedy
 from workbench.ui.widgets.split import split
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.text import Bar, ElidedLabel, Label, button, stack_vertically
 from workbench.ui.widgets.view import View
 
 REDRAW_MS = 200
-TRUST_QUESTION = (
-    "This session was not made by your workbench. Tuning runs the kernel code stored in it, with your permissions."
-    " Go on only if you trust where it came from."
-)
 
 
 @dataclass
@@ -103,7 +98,7 @@ class TuningPage(View):
                 "Only compiled and Triton kernels are tuned. Wrap the model in torch.compile, and profile it again."
                 if captured
                 else "A trace or a snapshot lacks kernels’ code and arguments. Profile the script here to tune it.",
-                ("Profile a Script…", lambda: self.state.trigger("profile")),
+                profile_remedy(self.state),
             )
             return
         self.body.show_content()
@@ -134,6 +129,7 @@ class TuningPage(View):
             return
         path, run_id = session.path, run.id
         trust = (path, run_id) in self.state.trusted
+        handle_failure = failure_handler(self, self.state, self.start)
 
         def work(job: Job) -> None:
             from workbench.services.tune import TuneOptions, tune
@@ -142,10 +138,7 @@ class TuningPage(View):
 
         def failed(error: WorkbenchError) -> None:
             self._ended()
-            if isinstance(error, UntrustedError) and not trust:
-                confirm(self, TRUST_QUESTION, "Trust and Tune", lambda: self._trust_and_start(path, run_id))
-            elif not isinstance(error, CancelledError):
-                self.state.report(error)
+            handle_failure(error)
 
         self.workers.reset()
         task = self.state.jobs.start(
@@ -153,10 +146,6 @@ class TuningPage(View):
         )
         self.live = Live(run_id, self.record, task)
         self._update_controls()
-
-    def _trust_and_start(self, path: Path, run_id: int) -> None:
-        self.state.trusted.add((path, run_id))
-        self.start()
 
     def _ended(self) -> None:
         self.live = None

@@ -1,5 +1,6 @@
 """After tuning: prove the gain on the real script, and export the configs."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
@@ -10,14 +11,11 @@ from workbench.reports.measured import verification_lines
 from workbench.ui.state import State
 from workbench.ui.trust import start_trusted
 from workbench.ui.widgets.dialogs import confirm
-from workbench.ui.widgets.files import ask_save_path
+from workbench.ui.widgets.files import ask_and_write
 from workbench.ui.widgets.text import Bar, Label, button, plain_tooltip
 
 _JOB = "verification"
-SIDE_EFFECTS = (
-    "Verifying runs the script again, several times, with and without the tuned configs. Whatever it does on the way,"
-    " such as writing checkpoints or logging to a tracker, will happen again."
-)
+_RERUNS = "Verifying runs the script again, several times, with and without the tuned configs."
 
 
 class Proof(Bar):
@@ -70,11 +68,16 @@ class Proof(Bar):
         def start() -> None:
             start_trusted(self._page, self.state, "Verifying", work, done)
 
-        confirm(self._page, SIDE_EFFECTS, "Rerun the Script", start)
+        confirm_reruns(self._page, _RERUNS, start)
+
+
+def confirm_reruns(page: QWidget, reruns: str, start: Callable[[], None]) -> None:
+    effects = "Whatever it does on the way, such as writing checkpoints or logging to a tracker, will happen again."
+    confirm(page, f"{reruns} {effects}", "Rerun the Script", start)
 
 
 def export_tuned(page: QWidget, state: State, run_id: int | None) -> None:
-    session, jobs = state.session, state.jobs
+    session = state.session
     assert session is not None
 
     def write(out: Path) -> None:
@@ -82,7 +85,4 @@ def export_tuned(page: QWidget, state: State, run_id: int | None) -> None:
 
         export(session, run_id, out, "tuned")
 
-    def chosen(out: Path) -> None:
-        jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
-
-    ask_save_path(page, "Export tuned.py", "tuned", {"Python module": ".py"}, chosen)
+    ask_and_write(page, state.jobs, "Export tuned.py", "tuned", {"Python module": ".py"}, write)

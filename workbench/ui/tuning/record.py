@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from workbench.analysis.tuning import has_failed, saved_ns, speedup_of
 from workbench.model.kernel import Backend, Kernel, format_config
 from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
 from workbench.model.units import UNKNOWN, format_time
@@ -13,10 +14,6 @@ from workbench.ui.widgets.table import Column, format_count
 from workbench.ui.widgets.text import one_line
 
 Knob = int | float | bool | str | None  # None where a config lacks the knob
-
-
-def has_failed(trial: Trial) -> bool:
-    return trial.status not in (TrialStatus.OK, TrialStatus.SLOW)
 
 
 def usable_time(trial: Trial) -> float | None:
@@ -56,8 +53,7 @@ class Record:
         faster = [outcome for outcome in self.outcomes.values() if outcome.verdict == Verdict.FASTER]
         finished = sum(outcome.verdict != Verdict.NOT_TUNED for outcome in self.outcomes.values())
         text = f"{self.trial_count:,} trials · {len(faster):,} of {finished:,} tuned kernels are faster"
-        saved = sum(kernels[each.kernel].total_ns * (1 - 1 / (_speedup(each) or 1)) for each in faster)
-        if saved:
+        if saved := saved_ns(kernels, faster):
             amount = f"{format_time(saved / steps)} a step" if steps else f"{format_time(saved)} in the recording"
             text += f" · an estimated saving of {amount}"
         return text
@@ -83,10 +79,6 @@ def knob_label(value: Knob) -> str:
 
 def _knob_order(value: Knob) -> tuple[int, float, str]:
     return (1, value, "") if isinstance(value, int | float) else (0, 0, "") if value is None else (2, 0, value)
-
-
-def _speedup(outcome: Outcome | None) -> float | None:
-    return outcome.before_ns / outcome.after_ns if outcome and outcome.before_ns and outcome.after_ns else None
 
 
 def is_library_call(kernel: Kernel) -> bool:
@@ -115,7 +107,7 @@ def outcome_columns(record: Record, kernels: list[Kernel], listed: list[int]) ->
             "Before", [each.before_ns if each else None for each in outcomes], format_time, help="One call, timed alone"
         ),
         Column("After", [each.after_ns if each else None for each in outcomes], format_time),
-        Column("Gain", [_speedup(each) for each in outcomes], "{:.2f}×".format, tooltips=intervals),
+        Column("Gain", [each and speedup_of(each) for each in outcomes], "{:.2f}×".format, tooltips=intervals),
         Column("Verdict", verdicts, tooltips=reasons),
         Column("Trials", counts, format_count),
     ]

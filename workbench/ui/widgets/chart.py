@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF
 from PySide6.QtGui import QContextMenuEvent
 
 from workbench.ui.theme import theme
@@ -22,7 +21,7 @@ class UnitAxis(pg.AxisItem):  # type: ignore[misc]
         self.setStyle(maxTextLevel=0, maxTickLevel=0)
 
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
-        return [self._format(10**value if self.logMode else value) for value in values]
+        return list(map(self._format, values))
 
 
 class Chart(pg.PlotWidget):  # type: ignore[misc]
@@ -51,11 +50,6 @@ class Chart(pg.PlotWidget):  # type: ignore[misc]
 
     def restyle(self) -> None:
         """Called after the theme changes."""
-
-    def point_at(self, position: QPointF) -> QPointF:
-        """From the widget's pixels to data coordinates."""
-        point: QPointF = self.getPlotItem().vb.mapSceneToView(self.mapToScene(position.toPoint()))
-        return point
 
     def _theme_changed(self) -> None:
         self._style_frame()

@@ -5,9 +5,14 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QStackedWidget, QVBoxLayout, QWidget
 
+from workbench.ui.state import State
 from workbench.ui.widgets.text import Label, button
 
 Remedy = tuple[str, Callable[[], object]]  # a button's text, and what it does
+
+
+def profile_remedy(state: State) -> Remedy:
+    return "Profile a Script…", lambda: state.trigger("profile")
 
 
 class EmptyState(QFrame):
@@ -46,18 +51,18 @@ class EmptyState(QFrame):
 class ContentOrEmpty(QStackedWidget):
     def __init__(self, content: QWidget) -> None:
         super().__init__()
-        self.content = content
+        self._content = content
         self.empty = EmptyState()
         self.addWidget(content)
         self.addWidget(self.empty)
 
-    @property
-    def is_empty(self) -> bool:
-        return self.currentWidget() is self.empty
-
     def show_content(self) -> None:
-        self.setCurrentWidget(self.content)
+        self.setCurrentWidget(self._content)
 
     def show_empty(self, reason: str, advice: str = "", remedy: Remedy | None = None) -> None:
         self.empty.explain(reason, advice, remedy)
         self.setCurrentWidget(self.empty)
+
+    def show_no_kernels(self, state: State) -> None:
+        advice = "Kernels come from a GPU, or on a CPU from torch.compile."
+        self.show_empty("This run has no kernels", advice, profile_remedy(state))

@@ -7,6 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QWidget
 
+from workbench.ui.jobs import JobRunner
+
 
 def _dialog(parent: QWidget, title: str) -> QFileDialog:
     dialog = QFileDialog(parent.window(), title)
@@ -49,3 +51,14 @@ def ask_save_path(
     dialog.selectFile(re.sub(r"[^\w-]+", "-", name).strip("-"))
     dialog.fileSelected.connect(lambda chosen: on_chosen(Path(chosen)))
     dialog.open()
+
+
+def ask_and_write(
+    parent: QWidget, jobs: JobRunner, title: str, name: str, endings: dict[str, str], write: Callable[[Path], object]
+) -> None:
+    """`write` runs as a job."""
+
+    def chosen(out: Path) -> None:
+        jobs.start(lambda _: write(out), lambda _: jobs.noticed.emit(f"Wrote {out}"), title=f"Writing {out.name}")
+
+    ask_save_path(parent, title, name, endings, chosen)

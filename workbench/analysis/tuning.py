@@ -1,0 +1,25 @@
+"""What tuning's trials and outcomes come to."""
+
+from collections.abc import Iterable, Sequence
+
+from workbench.model.kernel import Kernel
+from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+
+
+def has_failed(trial: Trial) -> bool:
+    return trial.status not in (TrialStatus.OK, TrialStatus.SLOW)
+
+
+def speedup_of(outcome: Outcome) -> float | None:
+    return outcome.before_ns / outcome.after_ns if outcome.before_ns and outcome.after_ns else None
+
+
+def saved_share(outcome: Outcome) -> float:
+    """Of the kernel's time, if it gains as much in the step as it did when timed alone."""
+    speedup = speedup_of(outcome)
+    return 1 - 1 / speedup if speedup and outcome.verdict == Verdict.FASTER else 0.0
+
+
+def saved_ns(kernels: Sequence[Kernel], outcomes: Iterable[Outcome]) -> float:
+    """Over the whole recording."""
+    return sum(kernels[outcome.kernel].total_ns * saved_share(outcome) for outcome in outcomes)
