@@ -14,6 +14,7 @@ TimeRange = tuple[int, int]
 
 GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch")
 BLOCKING_CALL = re.compile(r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(DtoH|HtoD|WithStream)?)(_\w+)?$")
+_FILE_AND_LINE = re.compile(r"(.+):(\d{1,9})")
 _PYTHON_FRAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 
 
@@ -56,6 +57,28 @@ def python_frame(name: str) -> Frame | None:
     """From the name that the profiler gives a Python call."""
     match = _PYTHON_FRAME.fullmatch(name)
     return Frame(match[1], int(match[2]), match[3]) if match else None
+
+
+def source_args(frame: Frame | None) -> dict[str, str]:
+    """A line of the user's, as an event's arguments hold it."""
+    args = {"source": f"{frame.file}:{frame.line}", "source line": frame.text} if frame else {}
+    return {key: text.encode(errors="replace").decode() for key, text in args.items()}  # a file's name may not be text
+
+
+def source_of(timeline: Timeline, event: int) -> Frame | None:
+    """The line in the event's arguments, or else the user's innermost Python call around it."""
+    args = timeline.args_of(event)
+    if noted := _FILE_AND_LINE.fullmatch(str(args.get("source"))):
+        return Frame(noted[1], int(noted[2]), text=str(args.get("source line", "")))
+    time_ns = timeline.start_ns[event]
+    around = np.flatnonzero(
+        (timeline.kind == EventKind.PYTHON)
+        & (timeline.track == timeline.track[event])
+        & (timeline.start_ns <= time_ns)
+        & (timeline.end_ns >= time_ns)
+    )
+    frames = (python_frame(timeline.name_of(each)) for each in around[timeline.duration_ns[around].argsort()])
+    return next((frame for frame in frames if frame and frame.is_users), None)
 
 
 def on_device(timeline: Timeline) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from workbench.importers.capture_description import Description
 from workbench.importers.capture_kernels import build_kernels
 from workbench.importers.capture_marks import Marks
 from workbench.importers.capture_memory import cut_to_window, resolve_marks, resolve_stacks
+from workbench.importers.capture_waits import add_sources_to_waits
 from workbench.importers.nesting import Nesting
 from workbench.importers.snapshot import read_snapshot
 from workbench.importers.totals import fill_totals
@@ -78,6 +79,7 @@ def _join_timeline(run: Run, timeline: Timeline, description: Description) -> No
         timeline.kind[is_call] = EventKind.KERNEL
     run.kernels = build_kernels(timeline, marks, description, run.kernels)
     _count_graph_calls(info, marks, description)
+    add_sources_to_waits(timeline, marks)
     run.timeline = timeline = _without_marks(timeline, marks, description)
     if window is not None:
         _start_clock_at(run, timeline, window)

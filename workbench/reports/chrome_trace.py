@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from workbench.analysis.timeline import source_args
 from workbench.model.errors import InputError
 from workbench.model.job import Job
 from workbench.model.kernel import Kernel
@@ -107,12 +108,11 @@ def _header(info: RunInfo, timeline: Timeline) -> dict[str, Any]:
 
 def _added_args(kernel: Kernel) -> dict[str, Any]:
     """Bytes are known for a kernel's mean call, and its calls may differ in shape: so the bandwidth is a mean too."""
-    source, rate = kernel.source, kernel.gb_per_s
+    rate = kernel.gb_per_s
     added = {
         "mean bandwidth (GB/s)": rate and float(f"{rate:.6g}"),
         "mean bytes": kernel.bytes,
-        "source": source and f"{source.file}:{source.line}",
-        "source line": source and source.text,
+        **source_args(kernel.source),
         "module": kernel.module,
     }
     return {key: value for key, value in added.items() if value}

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings.finding import Finding, Kind, Place, counted
 from workbench.analysis.roofline import is_on_cpu
-from workbench.analysis.timeline import BLOCKING_CALL, GRAPH_LAUNCH, named, python_frame, sum_by
-from workbench.model.source import Frame
+from workbench.analysis.timeline import BLOCKING_CALL, GRAPH_LAUNCH, named, source_of, sum_by
 from workbench.model.timeline import EventKind, Timeline
 from workbench.model.units import format_share, format_time
 
@@ -136,7 +135,7 @@ def _host_sync(breakdown: Breakdown, timeline: Timeline, gaps: _Gaps) -> Iterato
 
     worst = int(waits.argmax())
     event, op = int(syncs[worst]), timeline.name_of(int(ops[worst])) if ops[worst] >= 0 else None
-    frame = _users_frame(timeline, event)
+    frame = source_of(timeline, event)
     period = "a step" if breakdown.has_steps else "in the recording"
     cause = _SYNC_CAUSES.get(op or "", "an op that needs a result on the host" if op else "an explicit synchronize()")
     evidence = [
@@ -177,15 +176,3 @@ def _is_wait_hidden(breakdown: Breakdown, most_ns: float) -> bool:
         return False
     profiled_ns = (info.steps[-1].end_ns - info.steps[0].start_ns) / len(info.steps)
     return profiled_ns > 1.5 * breakdown.step_ns and most_ns >= 0.25 * breakdown.step_ns
-
-
-def _users_frame(timeline: Timeline, event: int) -> Frame | None:
-    time_ns = timeline.start_ns[event]
-    around = np.flatnonzero(
-        (timeline.kind == EventKind.PYTHON)
-        & (timeline.track == timeline.track[event])
-        & (timeline.start_ns <= time_ns)
-        & (timeline.end_ns >= time_ns)
-    )
-    frames = (python_frame(timeline.name_of(each)) for each in around[timeline.duration_ns[around].argsort()])
-    return next((frame for frame in frames if frame and frame.is_users), None)
