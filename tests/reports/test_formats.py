@@ -11,6 +11,7 @@ import pytest
 from tests.support import ROOT, make_run, run_workbench, site_at
 from workbench.analysis.comparison import compare_runs
 from workbench.cli.app import run as command
+from workbench.model.kernel import Resources
 from workbench.model.run import Run, RunInfo
 from workbench.reports.data import RunResults
 from workbench.reports.formats import FORMATS
@@ -119,3 +120,20 @@ def test_another_runs_input_is_not_overwritten(tmp_path, capsys):
     assert command(["export", f"{tmp_path / 's.kwb'}:2", "-o", str(source)]) == 2
     assert "would be lost" in capsys.readouterr().err
     assert source.read_bytes() == TRACE.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("ending", "command", "name"),
+    [
+        ("html", "with <code>workbench profile</code>, and", "`mine` spills"),
+        ("md", "with `workbench profile`, and", r"\`mine\` spills"),
+        ("pdf", "with workbench profile, and", "`mine` spills"),
+    ],
+)
+def test_backticks_mark_code_only_in_our_own_words(tmp_path, qapp, ending, command, name):
+    run, path = make_run(kernel_name="triton_`mine`"), tmp_path / f"out.{ending}"
+    run.kernels[0].resources = Resources(spills=100)
+    export_results(RunResults(run), path)
+    text = pdf_pages(path)[0] if ending == "pdf" else path.read_text()
+    assert command in text
+    assert name in text

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from workbench.model import units
 from workbench.model.errors import InputError
@@ -124,12 +124,29 @@ class Facts:
     pairs: list[tuple[str, str]]
 
 
+class Line(NamedTuple):
+    label: str
+    text: str
+    anchor: str = ""  # what it links to
+    marks_code: bool = False  # with backticks. Only for our own words: a user's backtick is a character like any other
+
+    @property
+    def pieces(self) -> list[tuple[str, bool]]:
+        """Each with whether it is code."""
+        parts = self.text.split("`") if self.marks_code else [self.text]
+        return [(part, place % 2 == 1) for place, part in enumerate(parts)]
+
+    @property
+    def plain(self) -> str:
+        return "".join(part for part, _ in self.pieces)
+
+
 @dataclass(frozen=True)
 class Card:
     title: str
     aside: str
     tone: Tone  # of the aside
-    lines: list[tuple[str, str, str]]  # a label, a text, and the anchor that it links to; the ends may be empty
+    lines: list[Line]
 
 
 @dataclass(frozen=True)

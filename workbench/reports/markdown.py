@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.reports.charts import BarChart
-from workbench.reports.document import Block, Card, Charts, Document, Facts, Room, Table, Text, visible
+from workbench.reports.document import Block, Card, Charts, Document, Facts, Line, Room, Table, Text, visible
 from workbench.reports.text import elide
 
 _MOST_ROWS = 15
@@ -42,8 +42,7 @@ def _block(block: Block) -> Iterator[str]:
         case Text(text, _, lead):
             yield f"**{_text(lead)}** " * bool(lead) + _text(text)
         case Card(title, aside, _, lines):
-            items = [f"- {f'{label}: ' * bool(label)}{_text(text)}" for label, text, _ in lines]
-            yield "\n".join([f"**{_text(title)}** ({_text(aside)})", "", *items])
+            yield "\n".join([f"**{_text(title)}** ({_text(aside)})", "", *map(_item, lines)])
         case Facts(pairs):
             yield "\n".join(f"- **{_text(name)}**: {_text(value)}" for name, value in pairs)
         case Charts(charts):
@@ -58,6 +57,15 @@ def _block(block: Block) -> Iterator[str]:
             yield _grid([c.title for c in columns], ["--:" if c.unit else ":--" for c in columns], rows)
             yield f"And {block.row_count - count:,} more." * (block.row_count > count)
             yield _text(block.note)
+
+
+def _item(line: Line) -> str:
+    text = "".join(f"`{part}`" if is_code else _spaced(part) for part, is_code in line.pieces)
+    return f"- {f'{line.label}: ' * bool(line.label)}{text.strip()}"
+
+
+def _spaced(text: str) -> str:
+    return " " * text.startswith(" ") + _text(text) + " " * text.endswith(" ")
 
 
 def _grid(header: list[str], rules: list[str], rows: list[list[str]]) -> str:

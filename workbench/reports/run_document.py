@@ -26,6 +26,7 @@ from workbench.reports.document import (
     Document,
     Facts,
     Figure,
+    Line,
     Room,
     Table,
     Text,
@@ -120,7 +121,11 @@ def _findings(report: RunReport) -> Iterator[Block]:
     for rank, finding in enumerate(report.findings, 1):
         place = finding.place
         anchor = f"kernel-{place.kernel}" if place.kernel is not None else "memory" * (place.device is not None)
-        lines = [("", " ".join(finding.evidence), ""), ("Where", place.label, anchor), ("Next", finding.action, "")]
+        lines = [
+            Line("", " ".join(finding.evidence)),
+            Line("Where", place.label, anchor),
+            Line("Next", finding.action, marks_code=True),
+        ]
         yield Card(f"{rank}. {finding.title}", facts.saving(finding), "good" if finding.saving_ns else "muted", lines)
     if not report.findings and (report.kernels or report.memory):
         yield Text(facts.NO_FINDINGS)

@@ -97,7 +97,7 @@ def _figures(pages: Pages, figures: list[Figure], across: int) -> None:
 
 def _card_height(pages: Pages, card: Card) -> float:
     lines = len(pages.wrap(card.title, WIDTH - 160, _BOLD))
-    lines += sum(len(pages.wrap(text, WIDTH - 40 * bool(label), _BODY)) for label, text, _ in card.lines)
+    lines += sum(len(pages.wrap(line.plain, WIDTH - 40 * bool(line.label), _BODY)) for line in card.lines)
     return lines * _BODY.line_height + 12
 
 
@@ -107,10 +107,10 @@ def _card(pages: Pages, card: Card) -> None:
     pages.y += 4
     pages.draw([card.aside], WIDTH, pages.y, replace(_BOLD, color=_COLORS[card.tone]), from_right=True)
     pages.flow(card.title, _BOLD, width=WIDTH - 160)
-    for label, text, _ in card.lines:
+    for line in card.lines:
         pages.y += 2
-        pages.draw([label], 0, pages.y, _SOFT)
-        pages.flow(text, _BODY, 40 * bool(label))
+        pages.draw([line.label], 0, pages.y, _SOFT)
+        pages.flow(line.plain, _BODY, 40 * bool(line.label))
 
 
 def _picture(chart: Chart) -> QSvgRenderer:
