@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PySide6.QtGui import QColor
 
-from tests.support import make_timeline
+from tests.support import make_blocks, make_run, make_timeline
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
 from workbench.ui.state import TimeRange
@@ -154,3 +154,9 @@ def test_long_labels_skip_to_where_they_differ():
 def test_the_ruler_picks_its_unit(start, end, base, first_labels):
     ruler = make_ruler(TimeRange(start, end), 1000)
     assert (ruler.base, [label for _, label in ruler.ticks[:2]]) == (base, first_labels)
+
+
+def test_a_memory_rows_peak_counts_what_was_held_before_the_first_event():
+    run = make_run()
+    run.memory[0].allocations = make_blocks([(0, 900, -1, 0, -1), (1024, 100, -1, 5, -1)])
+    assert [row.note for row in build_layout(run, Job()).rows if row.title == "GPU 0 memory"] == ["peak 1,000 B"]

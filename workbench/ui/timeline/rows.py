@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtGui import QColor
 
-from workbench.analysis.memory import requested_curve
+from workbench.analysis.memory import peak, requested_curve
+from workbench.analysis.memory_overview import device_label
 from workbench.model.job import Job
 from workbench.model.kernel import Category
-from workbench.model.memory import CPU_DEVICE
 from workbench.model.run import Run
 from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
 from workbench.model.units import format_bandwidth, format_bytes, format_time
@@ -145,11 +145,9 @@ def _step_rows(run: Run) -> Iterator[Row]:
 def _memory_rows(run: Run) -> Iterator[Row]:
     for history in run.memory:
         if history.time_ns is not None and history.ticks:
-            device = "CPU" if history.device == CPU_DEVICE else f"GPU {history.device}"
             series = Series(history.time_ns, requested_curve(history).astype(np.float64))
-            yield Row(
-                f"{device} memory", note=f"peak {format_bytes(series.highest)}", series=series, format=format_bytes
-            )
+            note = f"peak {format_bytes(peak(history)[1])}"
+            yield Row(f"{device_label(history.device)} memory", note=note, series=series, format=format_bytes)
 
 
 def _bandwidth_rows(run: Run, timeline: Timeline) -> Iterator[Row]:
