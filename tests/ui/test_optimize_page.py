@@ -1,7 +1,12 @@
+import pytest
 from PySide6.QtCore import Qt
 
 from tests.capturing import capture, write_script
+from tests.support import make_run
 from tests.ui.driving import answer, answer_file_dialog, click, column_texts, settle_window, type_into
+from workbench.model.errors import CancelledError
+from workbench.model.results import Optimization
+from workbench.store.session import Session
 from workbench.ui.tuning.optimize import OptimizePage
 
 SCRIPT = """
@@ -34,3 +39,23 @@ def test_the_button_finds_proves_and_exports_a_setting(new_window, tmp_path):
     answer_file_dialog(window, tmp_path / "tuned.py")
     settle_window(window)
     assert "'torch.backends.cudnn.benchmark': True" in (tmp_path / "tuned.py").read_text()
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_the_new_run_is_listed_wherever_the_user_has_gone(new_window, tmp_path, monkeypatch, is_cancelled):
+    def optimize(path, run_id, options, job):
+        Session.open(path).add_run(make_run("optimized"))
+        if is_cancelled:
+            raise CancelledError
+        return Optimization()
+
+    monkeypatch.setattr("workbench.services.optimize.optimize", optimize)
+    session = Session.open_or_create(tmp_path / "s.kwb")
+    other = session.load_run(session.add_run(make_run("other")))
+    session.add_run(make_run())
+    window = new_window(session.path)
+    window.page(OptimizePage).ask()
+    answer(window, "Rerun the Script")
+    window.state.set_run(other)
+    settle_window(window)
+    assert [info.name for info in window.state.runs.values()] == ["other", "train.py", "optimized"]

@@ -1,5 +1,6 @@
 """One button that searches compile options, tunes the best build and verifies it, with each candidate's result."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QWidget
@@ -23,6 +24,13 @@ from workbench.ui.widgets.view import View
 
 _JOB = "optimization"
 _RERUNS = "Optimizing runs the script again, once for each candidate and a few times more."
+
+
+@dataclass(frozen=True)
+class _RunsListed:
+    """The search adds a run, which must be listed however the search ends and whichever run is then on show."""
+
+    runs: dict[int, RunInfo]
 
 
 def can_optimize(info: RunInfo) -> bool:
@@ -75,20 +83,23 @@ class OptimizePage(View):
             return
         budget_s, allow_lossy, run = self.budget.value(), self.lossy.isChecked(), self.state.run
 
-        def work(path: Path, run_id: int, job: Job, trust: bool) -> tuple[Optimization, dict[int, RunInfo]]:
+        def work(path: Path, run_id: int, job: Job, trust: bool) -> Optimization:
             from workbench.services.optimize import OptimizeOptions, optimize
 
-            result = optimize(path, run_id, OptimizeOptions(budget_s, allow_lossy, extra, trust=trust), job)
-            return result, Session.open(path).runs()
+            try:
+                return optimize(path, run_id, OptimizeOptions(budget_s, allow_lossy, extra, trust=trust), job)
+            finally:
+                job.emit(_RunsListed(Session.open(path).runs()))
 
         def take(event: object) -> None:
-            if isinstance(event, OptionTried) and self.state.run is run:
+            if isinstance(event, _RunsListed):
+                self.state.set_runs(event.runs)
+            elif isinstance(event, OptionTried) and self.state.run is run:
                 self._show([Optimization([*self.result.trials, event.trial])])
 
-        def done(found: tuple[Optimization, dict[int, RunInfo]]) -> None:
+        def done(result: Optimization) -> None:
             self.state.jobs.noticed.emit("")
-            self.state.set_runs(found[1])
-            self._show([found[0]])
+            self._show([result])
 
         def start() -> None:
             self._show([Optimization()])
