@@ -14,12 +14,13 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .wire import Message, Wire
+from .wire import Message, Wire, WireError
 
 # One plain line, so that any login shell passes it on. It reads unbuffered, and leaves the rest to the bootstrap.
 STUB = "import sys; exec(eval(sys.stdin.buffer.raw.readline()))  # kernel-workbench agent"
@@ -56,6 +57,8 @@ main(role, cache, reader, writer)
 """
 _LOG_PIECES = 8
 _LOG_CHARACTERS = 4000
+_FROM_OUTSIDE = (-9, -15)  # SIGKILL and SIGTERM
+_SHUTDOWN_S = 5.0
 
 
 @functools.cache
@@ -105,6 +108,7 @@ class AgentProcess:
         self._greeting = f"{_BOOTSTRAP!r}\n{role} {hashlib.sha256(bundle).hexdigest()[:16]} {len(bundle)}\n".encode()
         self._greeting += bundle
         self._is_ready = False
+        self._was_closed = False
         self._log: deque[bytes] = deque(maxlen=_LOG_PIECES)
         self._log_reader = threading.Thread(target=self._drain_log, daemon=True)
         self._log_reader.start()
@@ -133,12 +137,15 @@ class AgentProcess:
                 if not self._is_ready:
                     self._log.append(line)
             return self.wire.receive()
+        except WireError as error:
+            self._log.append(f"\nIts pipe was corrupted: {error}".encode())
+            return None
         except (OSError, ValueError):
             return None
 
     def close(self, grace_s: float = 0) -> None:
         """A closed pipe tells the agent to end what it started. After `grace_s`, its whole group is killed."""
-        process = self._process
+        process, self._was_closed = self._process, True
         if grace_s:
             threading.Thread(target=self._close_input, daemon=True).start()  # a blocked `send` would hold this up
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -158,6 +165,14 @@ class AgentProcess:
         self._log_reader.join(2)
         log = b"".join(self._log).decode(errors="replace")[-_LOG_CHARACTERS:].strip()
         return f"{describe_exit(self._process.returncode)}\n{log}".strip()
+
+    def report_death(self) -> str:
+        """For the app on another machine. If this one is being shut down, the report never comes, and no config is
+        blamed for it."""
+        was_closed, death = self._was_closed, self.describe_death()
+        if not was_closed and self._process.returncode in _FROM_OUTSIDE:
+            time.sleep(_SHUTDOWN_S)
+        return death
 
     def _close_input(self) -> None:
         with contextlib.suppress(OSError, ValueError):

@@ -82,11 +82,13 @@ def test_the_call_runs_as_it_would_have_here(tmp_path):
             if not told:
                 told.append(True)
                 settings = [torch.get_num_threads(), torch.get_float32_matmul_precision(), torch.is_grad_enabled()]
+                settings.append(torch.backends.cudnn.allow_tf32)
                 configs = [torch._inductor.config.epilogue_fusion, torch._dynamo.config.recompile_limit]
                 print(json.dumps([compiled, str(y.dtype), y.sum().item(), out.tolist(), settings, configs]))
 
         torch.set_num_threads(1)
-        torch.set_float32_matmul_precision("high")
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cudnn.allow_tf32 = False
         torch._inductor.config.epilogue_fusion, torch._dynamo.config.recompile_limit = False, 3
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             run = api.profile(step, torch.ones(5, 4))

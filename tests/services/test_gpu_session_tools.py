@@ -55,7 +55,7 @@ def test_ncus_table_and_report_come_back_and_join_their_kernel(path, tmp_path, m
     """The stand-in plays back a table that the real ncu wrote, with the second kernel renamed as the marker."""
     table = (RECORDINGS / "two_kernels.ncu.csv").read_text()
     first, second = read_counters(table)
-    (tmp_path / "table.csv").write_text(table.replace(second.name, "spin_kernel"))
+    table, card = table.replace(second.name, "spin_kernel"), first.metrics["device__attribute_display_name"]
     (tmp_path / "ncu").write_text(
         f"""#!/bin/sh
 [ "$1" = --import ] && exec cat {tmp_path}/table.csv
@@ -66,6 +66,10 @@ cp "$4" "$2"
     (tmp_path / "ncu").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     index, kernel = next(pair for pair in enumerate(Session.open(path).kernels(1)) if pair[1].code)
+    (tmp_path / "table.csv").write_text(table.replace(card, "Another GPU"))
+    with pytest.raises(SetupError, match="ncu ran on Another GPU"):
+        ncu.collect_counters(path, None, ncu.NcuOptions(kernels=[index], trust=True), Job())
+    (tmp_path / "table.csv").write_text(table.replace(card, Session.open(path).info(1).device.name))
     [counters] = ncu.collect_counters(path, None, ncu.NcuOptions(kernels=[index], trust=True), Job())
     assert (counters.kernel, counters.name, counters.dram_bytes) == (index, kernel.name, first.dram_bytes)
     assert kernel.name in path.with_suffix(".ncu-rep").read_text(), "the stand-in's report is the script that it ran"

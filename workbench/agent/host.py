@@ -36,23 +36,25 @@ class _Agent:
         self.has_ended = False
         self._wire = wire
         self._number = number
+        self._asked_at = time.monotonic()
         self._process = AgentProcess([sys.executable, "-c", STUB], role, agent_bundle())
         self._inbox = ThreadPoolExecutor(1)  # an agent that does not read must not hold up the others
         threading.Thread(target=self._relay, daemon=True).start()
 
     def take(self, message: Message, payload: bytes) -> None:
         if message["type"] == "message":
+            self._asked_at = time.monotonic()
             self._inbox.submit(self._process.send, message["message"], payload)
-        elif message["grace_s"]:
-            self._inbox.submit(self._process.close, message["grace_s"])
-        else:
-            self._process.close()
+            return
+        # If the network held a request back, the agent still gets all of the time that the app gave it.
+        owed_s = message["waited_s"] - (time.monotonic() - self._asked_at)
+        threading.Timer(max(owed_s, 0), self._process.close, (message["grace_s"],)).start()
 
     def _relay(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             while (received := self._process.receive()) is not None:
                 self._wire.send({"type": "message", "agent": self._number, "message": received[0]}, received[1])
-            self._wire.send({"type": "ended", "agent": self._number, "how": self._process.describe_death()})
+            self._wire.send({"type": "ended", "agent": self._number, "how": self._process.report_death()})
         self.has_ended = True
 
 

@@ -36,6 +36,7 @@ def supervise(wire: Wire, cache: Path) -> None:
     if received is None:
         return
     request = received[0]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # by unwinding, which ends the script too
     spool = Path(tempfile.mkdtemp(prefix="workbench-"))
     try:
         with contextlib.suppress(BrokenPipeError):

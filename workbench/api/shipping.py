@@ -13,6 +13,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -25,7 +26,11 @@ from workbench.model.errors import InputError
 STEP_NAME = "call"
 _MOST_CALLS = 100_000  # the capture stops the process long before
 _CONFIGS = ("torch._inductor.config", "torch._dynamo.config")
-_BACKEND_FLAGS = (("cudnn", "benchmark"), ("cudnn", "deterministic"), ("cudnn", "enabled"))
+# The older switch comes before the newer ones, which have the last word where the two differ.
+_FLAGS = [
+    *(f"cudnn.{name}" for name in ("enabled", "benchmark", "deterministic", "allow_tf32")),
+    *(f"{owner}.fp32_precision" for owner in ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")),
+]
 
 
 def pack_call(function: Callable[..., Any], args: tuple[Any, ...], path: Path) -> None:
@@ -51,14 +56,13 @@ def run_call(path: str) -> None:
 
 
 def _settings() -> dict[str, Any]:
-    precision = torch.backends.cuda.matmul.fp32_precision
     return {
         "threads": torch.get_num_threads(),
         "dtype": torch.get_default_dtype(),
         "device": torch.get_default_device(),
         "gpu": torch.cuda.current_device() if torch.cuda.is_initialized() else None,
-        "precision": "high" if precision == "tf32" else "highest",
-        "flags": [getattr(getattr(torch.backends, owner), name) for owner, name in _BACKEND_FLAGS],
+        "precision": _read(torch.get_float32_matmul_precision),
+        "flags": {name: _read(attrgetter(name), torch.backends) for name in _FLAGS},
         "grad": torch.is_grad_enabled(),
         "inference": torch.is_inference_mode_enabled(),
         "autocast": {
@@ -72,6 +76,14 @@ def _settings() -> dict[str, Any]:
     }
 
 
+def _read(getter: Callable[..., Any], *args: Any) -> Any:
+    """torch refuses to read an older precision switch once a newer one is set."""
+    try:
+        return getter(*args)
+    except RuntimeError:
+        return None
+
+
 def _changed(config: Any) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):  # reading a deprecated one warns
         values = {name: getattr(config, name) for name, entry in config._config.items() if entry.alias is None}
@@ -82,13 +94,16 @@ def _apply(settings: dict[str, Any]) -> None:
     linecache.cache.update(settings["cells"])
     torch.set_num_threads(settings["threads"])
     torch.set_default_dtype(settings["dtype"])
-    torch.set_float32_matmul_precision(settings["precision"])
+    if settings["precision"] not in (None, "highest"):
+        torch.set_float32_matmul_precision(settings["precision"])
     if settings["gpu"] is not None:
         torch.cuda.set_device(settings["gpu"])
     if settings["device"].type != "cpu":
         torch.set_default_device(settings["device"])
-    for (owner, name), value in zip(_BACKEND_FLAGS, settings["flags"], strict=True):
-        setattr(getattr(torch.backends, owner), name, value)
+    for name, value in settings["flags"].items():
+        if value not in (None, _read(attrgetter(name), torch.backends)):
+            owner, _, flag = name.rpartition(".")
+            setattr(attrgetter(owner)(torch.backends), flag, value)
     for name, changed in settings["configs"].items():
         for key, value in pickle.loads(changed).items():
             setattr(importlib.import_module(name), key, value)

@@ -81,6 +81,7 @@ def _join_timeline(run: Run, timeline: Timeline, description: Description) -> No
     _count_graph_calls(info, marks, description)
     add_sources_to_waits(timeline, marks)
     run.timeline = timeline = _without_marks(timeline, marks, description)
+    timeline.args = timeline.args.only_with(timeline.args_row)  # most were the set-up's
     if window is not None:
         _start_clock_at(run, timeline, window)
     fill_totals(info, timeline)

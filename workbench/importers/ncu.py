@@ -158,7 +158,7 @@ def _run(path: Path, counters: list[Counters]) -> Run:
     for launch in counters:
         launch.kernel = rows.get(launch.name)
     info = RunInfo(display_name(path), "counters", file=display_name(path.resolve(), whole=True))
-    info.device = _device(counters[0].metrics)
+    info.device = device_of(counters[0].metrics)
     if len(timed) == len(by_name):
         info.kernel_launches, info.kernel_time_ns = len(counters), sum(kernel.total_ns for kernel in kernels)
     return Run(info, kernels, counters=counters)
@@ -186,7 +186,7 @@ def _kernel(launches: list[Counters]) -> Kernel:
     return kernel
 
 
-def _device(metrics: Metrics) -> Device | None:
+def device_of(metrics: Metrics) -> Device | None:
     def attribute(name: str) -> int | None:
         return _whole(metrics, f"device__attribute_{name}")
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 _decode_value = msgspec.json.Decoder(float_hook=float).decode  # the hook takes 1e999, which is valid JSON
 
@@ -17,6 +19,11 @@ class EventArgs:
     chunks: list[bytes] = field(default_factory=list)
     first_rows: list[int] = field(default_factory=list)
     _decoded: tuple[int, list[msgspec.Raw]] | None = field(default=None, repr=False, compare=False)
+
+    def only_with(self, rows: NDArray[np.int32]) -> "EventArgs":
+        """Without the chunks that hold none of these rows. Rows keep their numbers."""
+        kept = np.unique(np.searchsorted(self.first_rows, rows[rows >= 0], "right") - 1).tolist()
+        return EventArgs([self.chunks[chunk] for chunk in kept], [self.first_rows[chunk] for chunk in kept])
 
     def get(self, row: int) -> dict[str, Any]:
         chunk = bisect_right(self.first_rows, row) - 1

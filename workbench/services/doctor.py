@@ -10,9 +10,11 @@ from workbench.model.job import Job
 from workbench.model.units import format_bytes
 from workbench.services.ncu import NCU_MISSING, NCU_NOT_PERMITTED
 from workbench.services.places import Interpreter, Place
+from workbench.tuning.worker import receive_within
 from workbench.wire import Message
 
 _OLDEST_TORCH, _NEWEST_TORCH = (2, 11), (2, 14)
+_LIMIT_S = 180
 _OLDEST_TRITON = (3, 6)
 _TORCH_REQUIREMENT = "'torch>=2.11,<2.15'"
 
@@ -45,10 +47,12 @@ def _gather(interpreter: Interpreter, job: Job) -> tuple[Facts, str]:
     with interpreter.agent("checkup", job) as channel:
         job.progress(f"Checking {interpreter}")
         channel.send({})
-        while (received := channel.receive()) is not None:
+        while True:
+            received, timed_out = receive_within(channel, _LIMIT_S)  # a wedged driver hangs whoever asks it
+            if received is None:
+                job.raise_if_cancelled()
+                return facts, f"did not answer within {_LIMIT_S} s" if timed_out else channel.describe_death()
             facts[received[0]["name"]] = received[0]
-        job.raise_if_cancelled()
-        return facts, channel.describe_death()
 
 
 def _install(facts: Facts, requirement: str) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workbench.importers.ncu import read_counters
+from workbench.importers.ncu import device_of, read_counters
 from workbench.model.errors import InputError, SetupError
 from workbench.model.job import Job, Notice
 from workbench.model.results import Counters
@@ -53,9 +53,12 @@ def collect_counters(session_path: Path, run_id: int | None, options: NcuOptions
     extra = [] if options.metrics in (None, "full") else [options.metrics or ""]
     wanted += ["--metrics", ",".join([*_DEFAULT_METRICS, *extra])]
     table, report_bytes = _run(run.interpreter(options.place), script, wanted, job)
+    rows = read_counters(table)
+    if (device := device_of(rows[0].metrics) if rows else None) and device.name != run.device.name:
+        raise SetupError(f"The run was recorded on {run.device.name}, but ncu ran on {device.name}. Nothing was kept.")
     with files.replacing(report) as draft:
         draft.write_bytes(report_bytes)
-    results = _attribute(read_counters(table), run, chosen)
+    results = _attribute(rows, run, chosen)
     for result in [] if session.read_only else results:
         session.add_result(run.id, Counters.KIND, result)
     job.emit(Notice(f"The full report is in {report}."))

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workbench.analysis.tuning import saved_share
 from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
 from workbench.model.kernel import Kernel
@@ -53,11 +54,7 @@ class TuneSummary:
     @property
     def saving_ns(self) -> float:
         """For each step, or for the whole recording if it has none: the kernels' time there, scaled by their gains."""
-        saved = sum(
-            kernel.total_ns * (1 - outcome.after_ns / outcome.before_ns)
-            for kernel, outcome in self.kernels
-            if outcome.before_ns and outcome.after_ns
-        )
+        saved = sum(kernel.total_ns * saved_share(outcome) for kernel, outcome in self.kernels)
         return saved / max(self.steps, 1)
 
 

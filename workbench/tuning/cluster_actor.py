@@ -5,11 +5,8 @@ import sys
 import threading
 import time
 
-from workbench.process import STUB, AgentProcess, describe_exit
+from workbench.process import STUB, AgentProcess
 from workbench.wire import Message
-
-_FROM_OUTSIDE = (-9, -15)  # SIGKILL and SIGTERM
-_SHUTDOWN_S = 5.0
 
 
 class AgentActor:
@@ -19,7 +16,6 @@ class AgentActor:
         self._argv = [python or sys.executable, "-c", STUB]
         self._role = role
         self._bundle = bundle
-        self._was_closed = False
         self._is_started = threading.Event()
 
     def start(self) -> None:
@@ -35,15 +31,9 @@ class AgentActor:
 
     def receive(self) -> tuple[Message, bytes] | str:
         """A message, or how the agent died."""
-        if received := self._agent.receive():
-            return received
-        death = self._agent.describe_death()
-        if not self._was_closed and death.partition("\n")[0] in map(describe_exit, _FROM_OUTSIDE):
-            time.sleep(_SHUTDOWN_S)  # if the node is being stopped, this process goes too, and no config is blamed
-        return death
+        return self._agent.receive() or self._agent.report_death()
 
     def close(self) -> None:
-        self._was_closed = True
         self._agent.close()
 
     def wait_for_exit(self) -> None:

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,9 @@ _POLL_S = 0.05
 _MOST_COMPILERS = 24
 _MOST_THREADS = 1024  # made as needed, one for each busy worker
 _MOST_LOSSES = 3  # in a row, of the last worker of its kind
+# A request under which two workers were lost is the likely cause, and would go on to drain the cluster.
+_MOST_STRIKES = 2
+_STRUCK_OUT = {"message": "Two workers in turn were lost while they ran it. It may use up a node's memory."}
 _OVERTIME_S = {"cuda": 3.0, "cpu": 60.0}  # for a compile that is under way when the time runs out
 
 
@@ -55,7 +59,7 @@ class Pool:
         self._starting: list[asyncio.Task[None]] = []
         self._waiting = {"compile": 0, "measure": 0}
         self._dropped: set[Worker] = set()
-        self._losses = 0
+        self._losses: Counter[str] = Counter()  # by role
         self._description: Message = {}  # the first measuring worker's
         self._cpu = _CpuTurns(is_shared=options.device_type == "cpu")
 
@@ -83,7 +87,8 @@ class Pool:
 
     async def compile(self, request: Request, time_left: Callable[[], float] = lambda: math.inf) -> Reply | None:
         """None if the caller's time ran out, before the request's turn or during it."""
-        while True:
+        strikes = 0
+        while strikes < _MOST_STRIKES:
             with self._queued("compile"):
                 worker = await self._free_compilers.get()
             try:
@@ -95,14 +100,17 @@ class Pool:
                     reply = await self._call(worker, replace(request, timeout_s=limit_s), "compiling")
                     return None if reply.status is TrialStatus.TIMEOUT and limit_s < request.timeout_s else reply
             except WorkerLostError as error:
+                strikes += error.had_request
                 self._lose(worker, self.compilers, error)
             finally:
                 if worker not in self._dropped:
                     self._free_compilers.put_nowait(worker)
+        return Reply(TrialStatus.CRASH, dict(_STRUCK_OUT))
 
     async def measure(self, request: Request, affinity: int = 0) -> Reply:
         """Requests of one affinity go to one device: no two cards are quite alike."""
-        while True:
+        strikes = 0
+        while strikes < _MOST_STRIKES:
             worker = self.measurers[affinity % len(self.measurers)]
             if worker in self._dropped:
                 others = self._remaining(self.measurers)
@@ -115,10 +123,12 @@ class Pool:
                     async with self._cpu.alone():
                         return await self._call(worker, request, "measuring")
             except WorkerLostError as error:
+                strikes += error.had_request
                 self._lose(worker, self.measurers, error)
             finally:
                 self._measuring[worker.name].release()
                 await asyncio.sleep(0)  # the device gets its next request before the caller writes this result
+        return Reply(TrialStatus.CRASH, dict(_STRUCK_OUT))
 
     def _remaining(self, workers: list[Worker]) -> list[Worker]:
         return [worker for worker in workers if worker not in self._dropped]
@@ -133,8 +143,8 @@ class Pool:
         if len(self._remaining(peers)) > 1:
             self._dropped.add(worker)
             return
-        self._losses += 1
-        if self._losses >= _MOST_LOSSES:
+        self._losses[worker.role] += 1
+        if self._losses[worker.role] >= _MOST_LOSSES:
             raise SetupError(
                 f"No machine is left to {worker.role} on. Every finished trial is in the session: check the cluster, "
                 "and run the command again to go on.",
@@ -165,7 +175,12 @@ class Pool:
         self._starting = [asyncio.ensure_future(self._start_compiler(worker)) for worker in self.compilers]
         if not options.measures:
             return
-        await self._ensure_running(self._add_measurer(0))
+        first = self._add_measurer(0)
+        while not self._description:
+            try:
+                await self._ensure_running(first)
+            except WorkerLostError as error:
+                self._lose(first, self.measurers, error)
         for slot in self._transport.measuring_slots(self._description["gpus"])[1:]:
             self._add_measurer(slot)
 
@@ -192,6 +207,7 @@ class Pool:
             worker.has_failed = True
             worker.stop()
         if not worker.is_running:
+            self._idle_since.pop(worker, None)
             self._job.emit(WorkerChanged(worker.name, "restarting" if worker.has_failed else "starting"))
             await asyncio.get_running_loop().run_in_executor(self._threads, worker.start)
             if worker.role == "measure":
@@ -209,7 +225,7 @@ class Pool:
         self._idle_since.pop(worker, None)
         self._job.emit(WorkerChanged(worker.name, state, request.label))
         reply = await asyncio.get_running_loop().run_in_executor(self._threads, worker.call, request)
-        self._losses = 0
+        self._losses[worker.role] = 0
         self._job.emit(WorkerChanged(worker.name, "idle" if worker.is_running else "stopped"))
         if worker.is_running:
             self._idle_since[worker] = time.monotonic()

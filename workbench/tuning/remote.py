@@ -5,6 +5,7 @@ import itertools
 import queue
 import shlex
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from workbench.model.errors import InputError, SetupError
@@ -135,6 +136,7 @@ class _RemoteChannel:
         self._number = number
         self._has_ended = threading.Event()
         self._death: str | None = None
+        self._asked_at = time.monotonic()
 
     @property
     def is_alive(self) -> bool:
@@ -143,6 +145,7 @@ class _RemoteChannel:
     def send(self, message: Message, payload: bytes = b"") -> None:
         """It waits, so that a slow upload does not count against the request's time limit."""
         self._transport.post({"type": "message", "agent": self._number, "message": message}, payload).result()
+        self._asked_at = time.monotonic()
 
     def receive(self) -> tuple[Message, bytes] | None:
         """Only the host's word ends a channel, so a dead connection is never taken for a crash or a time-out."""
@@ -153,7 +156,8 @@ class _RemoteChannel:
         return received
 
     def close(self, grace_s: float = 0) -> None:
-        self._transport.post({"type": "close", "agent": self._number, "grace_s": grace_s})
+        waited_s = time.monotonic() - self._asked_at
+        self._transport.post({"type": "close", "agent": self._number, "grace_s": grace_s, "waited_s": waited_s})
         self._has_ended.wait(grace_s)
 
     def describe_death(self) -> str:

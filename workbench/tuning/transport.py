@@ -14,6 +14,8 @@ Role = Literal["supervise", "compile", "measure", "ncu", "checkup"]
 class WorkerLostError(SetupError):
     """The worker's machine went away. That says nothing about its request, which another can take."""
 
+    had_request = False
+
 
 class Channel(Protocol):
     """A running agent, wherever it is. It behaves as an AgentProcess, but raises if the way to it is lost."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.model.errors import CancelledError, SetupError
 from workbench.model.tuning import TrialStatus
-from workbench.tuning.transport import Channel, Role, Transport
+from workbench.tuning.transport import Channel, Role, Transport, WorkerLostError
 from workbench.wire import Message
 
 _START_LIMIT_S = 300.0
@@ -60,7 +60,7 @@ class Worker:
             channel = self._channel = self._transport.start(self.role)
         self._has.clear()
         channel.send(self._setup)
-        received, _ = _receive(channel, _START_LIMIT_S)
+        received, _ = receive_within(channel, _START_LIMIT_S)
         if received is None or received[0]["type"] != "ready":
             cause = received[0]["message"] if received else f"it {channel.describe_death()}"
             self.stop()
@@ -79,7 +79,11 @@ class Worker:
                 channel.send({"type": "keep", "key": key}, load())
                 self._has.add(key)
         channel.send(request.message)
-        received, timed_out = _receive(channel, request.timeout_s)
+        try:
+            received, timed_out = receive_within(channel, request.timeout_s)
+        except WorkerLostError as error:
+            error.had_request = True
+            raise
         if self._is_retired:
             raise CancelledError  # we ended it, which says nothing about the request
         if received is not None:
@@ -106,7 +110,8 @@ class Worker:
             channel.close()
 
 
-def _receive(channel: Channel, limit_s: float) -> tuple[tuple[Message, bytes] | None, bool]:
+def receive_within(channel: Channel, limit_s: float) -> tuple[tuple[Message, bytes] | None, bool]:
+    """What came, and whether the agent was ended for taking too long."""
     expired = threading.Event()
 
     def expire() -> None:
