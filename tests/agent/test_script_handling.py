@@ -119,6 +119,12 @@ def test_a_short_loop_says_that_its_time_is_profiled(tmp_path):
     assert "profiler's cost" in info.warnings[0]
 
 
+def test_steps_that_turn_slow_after_the_recording_put_the_step_time_in_doubt(tmp_path):
+    loop = "import time\nfor step in range(16):\n    model(x)\n    time.sleep(0.5 * (step > 8))"
+    info = capture(tmp_path, script_with_model(tmp_path, loop)).run.info
+    assert "the step time is uncertain" in info.step_doubt
+
+
 def test_a_failing_script_shows_its_error_and_keeps_the_recording(tmp_path):
     script = script_with_model(tmp_path, "for step in range(9):\n    model(x)\n    assert step < 5, 'the sixth step'")
     done = run_workbench("profile", "-o", tmp_path / "s.kwb", "--python", PYTHON, script)

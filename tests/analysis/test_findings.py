@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.capturing import PYTHON, capture
+from tests.capturing import PYTHON, capture, write_script
 from tests.support import ROOT, make_blocks, make_run, make_timeline
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import Kind, find, tuning_reach
@@ -16,6 +16,8 @@ from workbench.model.memory import MemoryHistory, OutOfMemory
 from workbench.model.run import Device, Roof, Run, RunInfo
 from workbench.model.timeline import EventKind, Step
 from workbench.model.tuning import Outcome, Verdict
+from workbench.reports.data import RunResults, build_report
+from workbench.reports.text import render_text
 from workbench.store.session import Session
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -202,6 +204,30 @@ def test_a_stall_that_is_longer_than_the_real_step_is_the_profilers():
 
 def test_gaps_that_only_the_profiler_makes_are_not_reported():
     assert kinds(loop(kernel(12 * US), launches=100, launch_ns=10 * US, slowdown=4)) == []
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0])
+def test_a_real_data_loader_is_named_only_if_it_is_slow(tmp_path, seconds):
+    script = write_script(
+        tmp_path,
+        f"""
+        import time
+
+        def collate(rows):
+            time.sleep({seconds})
+            return torch.ones(8, 8)
+
+        model = torch.nn.Linear(8, 8)
+        for batch in torch.utils.data.DataLoader(range(14), collate_fn=collate):
+            model(batch)
+            time.sleep(0.05)
+        """,
+    )
+    run = capture(tmp_path, script).run
+    assert kinds(run) == [Kind.DATA_LOADING] * bool(seconds)
+    assert all("num_workers" in finding.action for finding in findings(run))
+    text = render_text(build_report(RunResults(run)))
+    assert ("aten::addmm" in text, "Kernel time" in text) == (True, False), "eager code on a CPU has ops, not kernels"
 
 
 def test_a_slow_data_loader_is_not_blamed_on_launches():

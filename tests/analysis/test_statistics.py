@@ -3,7 +3,7 @@ import math
 import pytest
 
 from workbench.analysis.agreement import judge_agreement
-from workbench.analysis.statistics import median_interval, speedup_between_runs, typical_step_ns
+from workbench.analysis.statistics import is_unsteady, median_interval, speedup_between_runs, typical_step_ns
 
 
 def test_step_time_keeps_regular_slow_steps_but_not_a_checkpoint():
@@ -45,3 +45,10 @@ def test_neither_a_mask_nor_noisy_baselines_hide_a_wrong_result():
     assert judge_agreement(masked[:2], masked[2:], rounding=3e-2).grade == "different"
     noisy = [{"losses": [[1.0]], "gradients": [[value]]} for value in (1.0, 2.0, math.nan)]
     assert judge_agreement(noisy[:2], noisy[2:], rounding=3e-2).grade == "different"
+
+
+def test_steps_are_unsteady_if_they_drift_but_not_for_one_slow_step_or_a_regular_pattern():
+    assert is_unsteady([156, 1038, 900, 700, 420, 480, 300, 160, 170, 158])
+    assert not is_unsteady([100, 101, 99, 100, 5000, 100, 102, 98, 100, 100])
+    assert not is_unsteady([100, 200] * 20)
+    assert not is_unsteady([100, 900])

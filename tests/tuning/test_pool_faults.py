@@ -1,6 +1,7 @@
 """Real workers, and kernels that crash, hang, flood and lie."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import time
 import pytest
 
 from tests.capturing import processes_marked, wait_until
+from tests.support import run_workbench
 from tests.tuning.faulty import options, trials_by_block
 from workbench.model.errors import CancelledError
 from workbench.model.job import Job
@@ -67,6 +69,15 @@ def test_trials_are_reused_within_a_session_and_across_sessions(captured, path, 
     assert [*counts, (other.trials, other.reused_trials)] == [(3, 0), (0, 3), (0, 3)]
 
 
+def test_kernels_that_the_budget_never_reached_are_counted_and_not_passed_off_as_no_gain(path):
+    done = run_workbench("tune", path, "--budget", "1e-9", "--no-cache")
+    assert done.stdout.splitlines()[-2:] == [
+        "7 kernels were not tried, for lack of time. `workbench tune` goes on from there.",
+        "No significant gain so far.",
+    ]
+    assert "importing this file changes nothing" in run_workbench("export", path, "-o", path.with_name("t.py")).stderr
+
+
 def test_an_outcome_stands_only_under_the_rules_that_made_it(path):
     def concluded(**rules):
         [(_, outcome)] = tune(path, None, options("histogram", [256], **rules), Job()).kernels
@@ -99,7 +110,9 @@ def test_a_killed_worker_is_replaced(path, mark):
             killed.extend(processes_marked(mark))
             for pid in killed:
                 os.kill(pid, signal.SIGKILL)
-            wait_until(lambda: not processes_marked(mark))
+            for pid in killed:
+                with contextlib.suppress(ChildProcessError):  # a watchdog
+                    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
 
     tune(path, None, options("histogram", [64, 128]), Job(kill_every_worker))
     assert killed

@@ -46,7 +46,7 @@ def step_positions(page, step):
 
 def test_another_run_of_the_session_is_compared_at_once_and_can_be_swapped(open_page):
     window, page = open_page(SLOW, FAST)
-    assert "Slower." in page.sections.summary.toPlainText()
+    assert "Slower in this pair of runs." in page.sections.summary.toPlainText()
     click(page.swap)
     settle_window(window)
     assert "2.13 ms → 378.4 µs   (−82.2%)" in page.sections.summary.toPlainText()

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, stdev
+from statistics import fmean, median, quantiles, stdev
 
 _OUTLIER_FACTOR = 3
 _MOST_OUTLIERS = 0.05
 _BATCHES = 5
+_MOST_UNCERTAINTY = 1 / 6
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)  # by degrees of freedom
 
 
@@ -59,6 +60,20 @@ def mean_interval(samples: Sequence[float], mean: float) -> Estimate:
     batches = [fmean(samples[len(samples) * at // count : len(samples) * (at + 1) // count]) for at in range(count)]
     margin = _t_quantile(count - 1) * stdev(batches) / math.sqrt(count) if count > 1 else mean
     return Estimate(mean, max(0, mean - margin), mean + margin)
+
+
+def is_unsteady(samples: Sequence[float]) -> bool:
+    """Whether a step time from these samples is uncertain by more than a sixth."""
+    if len(samples) < _BATCHES:
+        return False
+    estimate = mean_interval(samples, fmean(samples))
+    return estimate.high > (1 + _MOST_UNCERTAINTY) * estimate.value and _is_spread(samples)
+
+
+def _is_spread(samples: Sequence[float]) -> bool:
+    """Not just the odd step that saved a checkpoint."""
+    low, _, high = quantiles(samples, n=4)
+    return high > (1 + _MOST_UNCERTAINTY) * low
 
 
 def _t_quantile(freedom: int) -> float:

@@ -66,6 +66,7 @@ def _as_json(result: "Optimization") -> dict[str, Any]:
         "run": result.run,
         "settings": result.settings,
         "candidates": candidates,
+        "untried_kernels": result.untried_kernels,
         "verification": verification,
     }
 

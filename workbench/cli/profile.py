@@ -71,5 +71,5 @@ def _print_runs(session_path: Path, run_ids: list[int]) -> None:
         parts.append(f"{info.kernel_launches or 0:,} kernel launches")
         parts += [f"peak memory {format_bytes(memory.peak_requested_bytes)}" for memory in info.memory[:1]]
         print(printable(f"{session_path}:{run_id}  {info.name}: {', '.join(parts)}"), flush=True)
-        for warning in info.warnings:
+        for warning in filter(None, [info.step_doubt, *info.warnings]):
             print_notice(f"Warning: {warning}")

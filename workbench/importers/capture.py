@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.analysis.memory import summarize
 from workbench.analysis.roofline import is_interpreted
-from workbench.analysis.statistics import typical_step_ns
+from workbench.analysis.statistics import is_unsteady, typical_step_ns
 from workbench.analysis.steps import step_times
 from workbench.analysis.timeline import launch_time_ns, on_device
 from workbench.importers import capture_marks
@@ -26,6 +26,9 @@ from workbench.importers.trace import is_profilers_own, read_trace
 from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
 from workbench.model.timeline import EventKind, Step, Timeline
+from workbench.model.units import format_time
+
+_DISTURBED = 1.5
 
 
 def read_description(folder: Path) -> Description | None:
@@ -168,8 +171,20 @@ def _add_snapshot(run: Run, path: Path, description: Description, job: Job) -> N
     run.info.repairs.update(snapshot.info.repairs)
 
 
+def _note_unsteady_steps(info: RunInfo, unprofiled: list[float]) -> None:
+    """The profiler only ever slows a step, so timed steps that are far slower than the recorded ones were disturbed."""
+    recorded = info.step_samples_ns
+    is_disturbed = bool(unprofiled and recorded) and typical_step_ns(unprofiled) > _DISTURBED * max(recorded)
+    if is_disturbed or is_unsteady(unprofiled):
+        info.step_doubt = (
+            f"Steps took from {format_time(min(unprofiled + recorded))} to {format_time(max(unprofiled))}, so the "
+            "step time is uncertain. They may differ in work, or the machine may have been busy."
+        )
+
+
 def _add_step_time(info: RunInfo, timing: Path) -> None:
     unprofiled = json.loads(timing.read_bytes()) if timing.exists() else []
+    _note_unsteady_steps(info, unprofiled)
     info.step_samples_ns = unprofiled or info.step_samples_ns
     info.step_time_ns = typical_step_ns(info.step_samples_ns) if info.step_samples_ns else None
     info.step_time_source = "unprofiled" if unprofiled else "profiled" if info.step_samples_ns else None

@@ -92,6 +92,7 @@ class Verification(msgspec.Struct, omit_defaults=True):
     missed: list[str]
     outputs: Literal["identical", "within_noise", "different", "not_comparable"]
     outputs_detail: str
+    is_blank: bool = False  # there was nothing to apply
 
 
 class OptionTrial(msgspec.Struct, omit_defaults=True):
@@ -117,6 +118,7 @@ class Optimization(msgspec.Struct, omit_defaults=True):
     settings: Settings = {}  # the best found
     run: int | None = None  # the run that was profiled and tuned under them
     verification: Verification | None = None  # None if nothing won
+    untried_kernels: int = 0  # for lack of time
 
     @property
     def is_proved(self) -> bool:

@@ -68,6 +68,7 @@ class RunInfo(msgspec.Struct, omit_defaults=True):
     step_time_ns: float | None = None
     step_time_source: Literal["unprofiled", "profiled"] | None = None
     step_samples_ns: list[float] = []  # the steps behind step_time_ns
+    step_doubt: str | None = None  # why step_time_ns is uncertain, if it is more so than usual
     kernel_launches: int | None = None  # these three are None for a run with no timeline
     kernel_time_ns: int | None = None
     device_busy_ns: int | None = None

@@ -7,6 +7,8 @@ import msgspec
 
 from workbench.model.kernel import Config, Resources
 
+OUT_OF_TIME = "The time ran out before another config was tried."
+
 
 class TrialStatus(StrEnum):
     OK = "ok"
@@ -54,6 +56,10 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     reason: str = ""
     trials: int = 0  # what it was concluded from, so that a later tuning knows whether it still stands
     bitwise: bool = False
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.verdict is Verdict.NOT_TUNED and self.reason.startswith(OUT_OF_TIME)
 
 
 @dataclass(frozen=True)

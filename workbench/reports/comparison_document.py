@@ -114,7 +114,7 @@ def _verdict(headline: Headline) -> Text | None:
     text += " It covers the noise between steps, but not that between one process and the next."
     if not headline.is_significant:
         return Text(text, "", "No change beyond the noise.")
-    return Text(text, _tone(headline), "Slower." if change > 0 else "Faster.")
+    return Text(text, _tone(headline), f"{'Slower' if change > 0 else 'Faster'} in this pair of runs.")
 
 
 def _gate(gate: Gate | None) -> Text | None:

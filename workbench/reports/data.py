@@ -1,5 +1,6 @@
 """What a report says about a run, as plain data. The renderers only lay it out."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -10,7 +11,8 @@ from workbench.analysis.data_sheets import roof_of
 from workbench.analysis.findings import Finding, find, step_note, tuning_reach
 from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
-from workbench.analysis.roofline import Efficiency, efficiency
+from workbench.analysis.roofline import Efficiency, efficiency, is_on_cpu
+from workbench.analysis.timeline import OpTotal, op_totals
 from workbench.analysis.tuning import has_failed, saved_ns, speedup_of
 from workbench.model.kernel import Kernel
 from workbench.model.results import Benchmark, Counters, Optimization, Verification
@@ -26,6 +28,8 @@ from workbench.reports.measured import (
 )
 
 CURVE_POINTS = 480
+# Their own time is that of the kernels inside them, which are listed apart.
+_COMPILED = re.compile(r"CompiledFunction|Torch-Compiled Region|## Call CompiledFxGraph")
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class RunReport:
     tuning_reach: str | None
     untouchable_share: float | None
     rated: list[RatedKernel]  # by total time
+    ops: list[OpTotal]  # on a CPU, where eager ops are the work; by self time
     categories: list[CategoryTime]
     tuning: list[TunedKernel]
     trials: int
@@ -103,6 +108,11 @@ class RunReport:
     @property
     def kernels(self) -> list[Kernel]:
         return [rated.kernel for rated in self.rated]
+
+    @property
+    def has_kernel_totals(self) -> bool:
+        """Eager code on a CPU has no kernels, and "0 ns" would read as if it did no work."""
+        return self.info.kernel_launches is not None and (bool(self.info.kernel_launches) or not self.ops)
 
     def share(self, total_ns: int) -> float | None:
         """Of the time of all kernels."""
@@ -135,6 +145,7 @@ def build_report(results: RunResults) -> RunReport:
         tuning_reach=tuning_reach(breakdown),
         untouchable_share=breakdown.untouchable_share,
         rated=sorted(rated, key=lambda each: -each.kernel.total_ns),
+        ops=[op for op in op_totals(run) if not _COMPILED.match(op.name)] if is_on_cpu(run.info) else [],
         categories=category_times(run.kernels),
         tuning=_tuning(results),
         trials=len(results.trials),

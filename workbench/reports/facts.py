@@ -14,7 +14,7 @@ def step_time_note(info: RunInfo) -> str:
     if info.step_time_ns is None:
         return "no steps were found"
     if info.step_time_source == "unprofiled":
-        return "measured without the profiler"
+        return "measured without the profiler" + ", but unsteady" * bool(info.step_doubt)
     return "measured under the profiler, which slows it"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.model.errors import InputError
-from workbench.model.job import Job
+from workbench.model.job import Job, Notice
 from workbench.model.run import Run
 from workbench.reports.data import RunResults, build_report
 from workbench.reports.data_files import write_csv, write_json, write_xlsx
@@ -31,7 +31,7 @@ class Format:
 
 
 def _write_tuned(results: RunResults, path: Path, job: Job) -> None:
-    from workbench.reports.tuned_script import render_tuned
+    from workbench.reports.tuned_script import find_winners, render_tuned
 
     path.write_text(
         render_tuned(
@@ -39,6 +39,8 @@ def _write_tuned(results: RunResults, path: Path, job: Job) -> None:
         ),
         encoding="utf-8",
     )
+    if not (results.run.info.applied or find_winners(results.run.kernels, results.outcomes)):
+        job.emit(Notice("Tuning found nothing faster, so importing this file changes nothing."))
 
 
 def _write_trace(results: RunResults, path: Path, job: Job) -> None:

@@ -53,10 +53,15 @@ def _block(block: Block) -> Iterator[str]:
                     yield _text(chart.note)
         case Table():
             columns, count = block.shown(Room.PAGE), min(block.row_count, _MOST_ROWS)
-            rows = [[_text(elide(c.text(row), _LONGEST_CELL), True) for c in columns] for row in range(count)]
+            rows = [[_text(_shortened(c.text(row)), True) for c in columns] for row in range(count)]
             yield _grid([c.title for c in columns], ["--:" if c.unit else ":--" for c in columns], rows)
             yield f"And {block.row_count - count:,} more." * (block.row_count > count)
             yield _text(block.note)
+
+
+def _shortened(cell: str) -> str:
+    """Names lose their middle, and sentences stay whole."""
+    return cell if cell.endswith(".") else elide(cell, _LONGEST_CELL)
 
 
 def _item(line: Line) -> str:

@@ -86,6 +86,7 @@ def verification_lines(result: Verification) -> list[str]:
     missed = f" Not applied: {', '.join(result.missed)}." if result.missed else ""
     count = len(result.applied) + len(result.missed)
     return [
+        *(["Nothing was tuned, so both sides ran the same code, and any difference is noise."] * result.is_blank),
         f"{_VERDICTS[result.verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
         f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {result.pairs} runs of each).",
         *([f"Configs that really ran: {len(result.applied)} of {count}.{missed}"] if count else []),
@@ -122,10 +123,21 @@ def options_table(trials: list[OptionTrial]) -> TextTable:
 
 def optimization_lines(result: Optimization) -> list[str]:
     """Nothing for a search that has not come to its end."""
-    if result.verification is not None:
+    if result.run is None:
+        return []
+    if result.verification is None:
+        lines = ["No significant gain: nothing that was tried beat the script as it is."]
+    else:
         settings = [f"{name} = {value!r}" for name, value in result.settings.items()]
-        return verification_lines(result.verification) + [f"Settings: {', '.join(settings)}."] * bool(settings)
-    return ["No significant gain: no option and no kernel config beat the script as it is."] * (result.run is not None)
+        lines = verification_lines(result.verification) + [f"Settings: {', '.join(settings)}."] * bool(settings)
+        if settings and not result.is_proved:
+            lines.append("The table's gain came from one run, and these further runs do not bear it out.")
+    return lines + [untried_line(result.untried_kernels)] * bool(result.untried_kernels)
+
+
+def untried_line(count: int) -> str:
+    kernels = "1 kernel was" if count == 1 else f"{count:,} kernels were"
+    return f"{kernels} not tried, for lack of time. `workbench tune` goes on from there."
 
 
 def variant_line(variant: Variant) -> str:

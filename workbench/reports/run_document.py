@@ -74,6 +74,7 @@ def describe_run(report: RunReport) -> Document:
         ("findings", "Findings", list(_findings(report))),
         ("time", "Where the time goes", list(_time_charts(report)) if report.kernels else []),
         ("kernels", "Kernels", [_kernels(report)]),
+        ("ops", "Ops", [_ops(report)]),
         ("measured", "Kernels on their own", [_benchmarks(report), _counters(report)]),
         *(_memory(memory, place) for place, memory in enumerate(report.memory)),
         ("options", "Compile options", [_options(report), *map(Text, optimization_lines(report.optimization))]),
@@ -98,6 +99,7 @@ def _figures(report: RunReport) -> Iterator[Figure]:
     info = report.info
     if info.kernel_launches is not None:
         yield Figure("Step time", format_time(info.step_time_ns), facts.step_time_note(info))
+    if report.has_kernel_totals:
         launches = f"{info.kernel_launches:,} launches in {facts.recorded_steps(info)}"
         yield Figure("Kernel time", format_time(info.kernel_time_ns), launches)
         yield Figure("Device busy", format_time(info.device_busy_ns), "kernels, copies and memsets")
@@ -111,6 +113,7 @@ def _figures(report: RunReport) -> Iterator[Figure]:
 
 def _notes(report: RunReport) -> Iterator[Text]:
     yield Text(report.info.note)
+    yield Text(report.info.step_doubt or "", "warning", "Unsteady.")
     yield Text(report.info.error or "", "bad", "The script failed.", is_code=True)
     for memory in report.memory:
         yield from (Text(alert.text, "bad", f"{alert.headline}.") for alert in memory.alerts if alert.is_failure)
@@ -203,6 +206,17 @@ def _kernels(report: RunReport) -> Table:
     ]
     note = facts.ABOVE_ROOF * any(rate.is_above_roof for rate in rates)
     return Table("kernels", columns, note, [f"kernel-{each.index}" for each in rated])
+
+
+def _ops(report: RunReport) -> Table:
+    ops = report.ops
+    columns = [
+        Column("name", "Op", [op.name for op in ops], wraps=True),
+        Column("calls", "Calls", [op.calls for op in ops], COUNT),
+        Column("self", "Self", [op.self_ns for op in ops], TIME),
+        Column("total", "With inner ops", [op.total_ns for op in ops], TIME),
+    ]
+    return Table("ops", columns, f"Under the profiler, over {facts.recorded_steps(report.info)}.")
 
 
 def _files(frames: list[Frame | None]) -> list[str | None]:

@@ -8,15 +8,17 @@ from workbench.model.tuning import Verdict
 from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
 from workbench.reports import facts
 from workbench.reports.data import MemoryReport, RunReport
-from workbench.reports.measured import TextTable, verification_lines
+from workbench.reports.measured import TextTable, untried_line, verification_lines
 
 _HOLDERS_SHOWN = 5
+_OPS_BESIDE_KERNELS = 5
 _SHORTEST_NAME = 28
 
 
 def render_text(report: RunReport, width: int = 120, top: int | None = 15) -> str:
     """`top` limits the rows of the kernel tables."""
-    sections = [_summary(report), _findings(report, width), _kernels(report, width, top), _tuning(report, width, top)]
+    sections = [_summary(report), _findings(report, width), _kernels(report, width, top)]
+    sections += [_ops(report, width, top), _tuning(report, width, top)]
     sections += [_verification(report, width), *(_measured(table, width, top) for table in report.measured)]
     sections += [_memory(memory, width) for memory in report.memory]
     sections.append(line for warning in report.info.warnings for line in paragraph(f"Warning: {warning}", width))
@@ -30,11 +32,10 @@ def _summary(report: RunReport) -> Iterator[str]:
         yield f"  Note         {info.note}"
     if info.step_time_ns is not None:
         yield f"  Step time    {format_time(info.step_time_ns)}, {facts.step_time_note(info)}"
-    if info.kernel_launches is not None:
-        launches = f"{info.kernel_launches:,} launches"
-        yield f"  Kernel time  {format_time(info.kernel_time_ns)} in {launches}, over {facts.recorded_steps(info)}"
-    if info.device_busy_ns is not None:
-        yield f"  Device busy  {format_time(info.device_busy_ns)}"
+    if report.has_kernel_totals:
+        over = f"over {facts.recorded_steps(info)}"
+        yield f"  Kernel time  {format_time(info.kernel_time_ns)} in {info.kernel_launches:,} launches, {over}"
+        yield f"  Device busy  {format_time(info.device_busy_ns)}, {over}"
     if report.roof is not None:
         yield f"  Roof         {format_bandwidth(report.roof.gb_per_s)}, {report.roof.source}"
     if info.error and info.error.strip():
@@ -78,7 +79,7 @@ def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
             format_time(kernel.total_ns),
             format_share(report.share(kernel.total_ns)),
             format_bandwidth(kernel.gb_per_s),
-            facts.roof_share(rated.efficiency),
+            facts.roof_share(rated.efficiency) + " (compute)" * (rated.efficiency.bound == "compute"),
             kernel.source.label if kernel.source else UNKNOWN,
         )
         for rated in report.rated[:top]
@@ -92,7 +93,17 @@ def _kernels(report: RunReport, width: int, top: int | None) -> Iterator[str]:
         yield f"  {facts.ABOVE_ROOF}"
 
 
+def _ops(report: RunReport, width: int, top: int | None) -> Iterator[str]:
+    """Beside kernels, only a few."""
+    shown = report.ops[: top and min(top, _OPS_BESIDE_KERNELS) if report.rated else top]
+    rows = [(op.name, f"{op.calls:,}", format_time(op.self_ns), format_time(op.total_ns)) for op in shown]
+    yield from aligned(("Op", "Calls", "Self", "With inner ops"), "<>>>", rows, width)
+    if rest := report.ops[len(rows) :]:
+        yield f"  and {len(rest):,} more, with {format_time(sum(op.self_ns for op in rest))} between them"
+
+
 def _tuning(report: RunReport, width: int, top: int | None) -> Iterator[str]:
+    tried = [tuned for tuned in report.tuning if not tuned.outcome.ran_out_of_time]
     rows = [
         (
             tuned.kernel.short_name,
@@ -103,12 +114,14 @@ def _tuning(report: RunReport, width: int, top: int | None) -> Iterator[str]:
             if faster
             else textwrap.shorten(tuned.outcome.reason, 56, placeholder="…"),
         )
-        for tuned in report.tuning[:top]
+        for tuned in tried[:top]
         for faster in [tuned.outcome.verdict == Verdict.FASTER]
     ]
     yield from aligned(("Tuned kernel", "Before", "After", "Result", "Config or reason"), "<>><<", rows, width)
-    if len(report.tuning) > len(rows):
-        yield f"  and {len(report.tuning) - len(rows):,} more"
+    if len(tried) > len(rows):
+        yield f"  and {len(tried) - len(rows):,} more"
+    if untried := len(report.tuning) - len(tried):
+        yield f"  {untried_line(untried)}"
     if report.tuning_saving_ns:
         yield f"  Estimated saving: {format_time(report.tuning_saving_ns)} a step, from {report.trials:,} trials"
 

@@ -45,9 +45,13 @@ def render_tuned(
     if verified is not None and (
         verified.verdict in ("wrong", "slower") or (info.applied and verified.verdict != "faster")
     ):
+        advice = (
+            "Tune again with --bitwise, or optimize without --allow-lossy."
+            if verified.verdict == "wrong"
+            else "`workbench verify` with more --pairs can tell a small gain from noise."
+        )
         raise InputError(
-            f"The newest verification does not support this tuning. {' '.join(verification_lines(verified))} "
-            "Tune again, perhaps with --bitwise, or run `workbench verify` with more --pairs."
+            f"The newest verification does not support this tuning. {' '.join(verification_lines(verified))} {advice}"
         )
     return render_settings(info, info.applied, find_winners(kernels, outcomes))
 

@@ -75,6 +75,7 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
     budget_s = max(_TUNING_SHARE * options.budget_s, search.time_left - _CLOSING_RERUNS * search.rerun_s)
     tuning = TuneOptions(budget_s=budget_s, trust=True, place=options.place)
     summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", search.fraction))
+    result.untried_kernels = summary.untried
     if settings or any(outcome.verdict is Verdict.FASTER for _, outcome in summary.kernels):
         pairs = 3 if search.time_left > 6 * search.rerun_s else 2
         checking = VerifyOptions(pairs, trust=True, place=options.place)

@@ -44,6 +44,9 @@ def find_roof(info: RunInfo, job: Job) -> Roof | None:
         job.emit(Notice(f"The device's peak rates could not be measured, so no roof is shown: {error}"))
         return None
     roof = msgspec.convert(reply.fields["roof"], Roof)
+    if not reply.fields["roof"]["is_steady"]:
+        job.emit(Notice("The machine was busy, so its peak rates may read low. They will be measured again next time."))
+        return roof
     with replacing(path) as draft:
         draft.write_bytes(msgspec.json.encode(roof))
     return roof

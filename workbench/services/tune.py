@@ -10,7 +10,7 @@ from workbench.analysis.tuning import saved_share
 from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
 from workbench.model.kernel import Kernel
-from workbench.model.tuning import KernelFinished, Outcome, Verdict
+from workbench.model.tuning import OUT_OF_TIME, KernelFinished, Outcome, Verdict
 from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
 from workbench.services.trial_book import SessionTrialBook
@@ -50,6 +50,10 @@ class TuneSummary:
     trials: int = 0  # run now
     reused_trials: int = 0  # from an earlier tuning of this session, or from the shared cache
     kernels: list[tuple[Kernel, Outcome]] = field(default_factory=list)  # costliest first
+
+    @property
+    def untried(self) -> int:
+        return sum(outcome.ran_out_of_time for _, outcome in self.kernels)
 
     @property
     def saving_ns(self) -> float:
@@ -141,8 +145,7 @@ class _Tuning:
             outcome = await KernelSearch(self._run.replayer(pool, index, options.timeout_s), space, trials, rules).run(
                 outcome
             )
-        reason = "Not tuned: the time ran out before its turn."
-        self._finish(outcome or Outcome(index, Verdict.NOT_TUNED, space.original, reason=reason))
+        self._finish(outcome or Outcome(index, Verdict.NOT_TUNED, space.original, reason=OUT_OF_TIME))
         self._report_progress()
 
     def _finish(self, outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 from workbench.analysis.agreement import judge_agreement
 from workbench.analysis.statistics import speedup_between_runs
 from workbench.model.errors import InputError
-from workbench.model.job import Job
+from workbench.model.job import Job, Notice
 from workbench.model.kernel import Backend
 from workbench.model.results import Verification
 from workbench.reports.tuned_script import Winner, find_winners, render_tuned
@@ -33,6 +33,8 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
     outcomes = session.outcomes(run.id)
     tuned = render_tuned(run.info, run.kernels, outcomes)
     rerunner, count = Rerunner(run, options.place, job), 2 * options.pairs
+    if not (run.info.applied or find_winners(run.kernels, outcomes)):
+        job.emit(Notice("Tuning found nothing to apply, so this can only measure the noise between runs."))
     rerunner.announce(f"{count} times")
     reruns: dict[bool, list[Rerun]] = {False: [], True: []}
     for number in range(count):
@@ -69,6 +71,7 @@ def _conclude(run: CapturedRun, winners: list[Winner], untuned: list[Rerun], tun
         [winner.kernel.name for winner, did in zip(winners, ran, strict=True) if not did],
         agreement.grade,
         agreement.detail,
+        is_blank=not (winners or run.info.applied),
     )
 
 

@@ -29,7 +29,7 @@ W = TypeVar("W", bound=QWidget)
 
 APP_NAME = "Kernel Workbench"
 SIDE_WIDTH = 290
-RUNS_HEIGHT = 130
+RUNS_HEIGHT = 175
 
 
 class MainWindow(QMainWindow):

@@ -12,13 +12,18 @@ import torch
 from .timing import CpuTimer, GpuTimer, Subject
 
 _ROUNDS = 7
-_SLOW_PRODUCT_NS = 5e6
+# On a CPU, other work can stall even the smallest product for milliseconds.
+_SLOW_PRODUCT_NS = {"cuda": 5e6, "cpu": 100e6}
+_MOST_SPREAD = 2.0
 
 
 def measure_roof(device_type: str, timer: CpuTimer | GpuTimer) -> dict[str, Any]:
+    spreads = []
+
     def best_ns(launch: Callable[[], Any]) -> float:
         launch()
         samples = timer.interleaved([Subject(launch, lambda: None)], _ROUNDS, "warm")[0]
+        spreads.append(statistics.fmean(samples) / min(samples))
         # A CPU is shared with other work, which only ever slows a sample down.
         return statistics.median(samples) if device_type == "cuda" else min(samples)
 
@@ -42,11 +47,12 @@ def measure_roof(device_type: str, timer: CpuTimer | GpuTimer) -> dict[str, Any]
         torch.set_float32_matmul_precision("high" if name == "tf32" else "highest")
         dtype = torch.float32 if name == "tf32" else getattr(torch, name)
         rates = []
-        for side in (1024, 4096, 8192) if device_type == "cuda" else (128, 512, 1024, 2048):
+        for side in (1024, 4096, 8192) if device_type == "cuda" else (128, 512, 1024):
             left, right = (torch.randn(side, side, device=device_type).to(dtype) for _ in range(2))
             nanoseconds = best_ns(functools.partial(torch.mm, left, right))
             rates.append(2 * side**3 / nanoseconds / 1e3)
-            if nanoseconds > _SLOW_PRODUCT_NS:
+            if nanoseconds > _SLOW_PRODUCT_NS[device_type]:
                 break
         tflops[name] = max(rates)
-    return {"gb_per_s": gb_per_s, "tflops": tflops, "source": "measured"}
+    is_steady = sum(spread > _MOST_SPREAD for spread in spreads) < len(spreads) / 4
+    return {"gb_per_s": gb_per_s, "tflops": tflops, "source": "measured", "is_steady": is_steady}

@@ -63,7 +63,10 @@ def choose_headline(before: Side, after: Side) -> Headline:
         return _by_busy_time(before, after, f"{stepless}, so this holds only if both recordings cover the same work.")
     if (old.step_time_source, old.origin) == (new.step_time_source, new.origin):
         measure = Measure.UNPROFILED_STEP if old.step_time_source == "unprofiled" else Measure.PROFILED_STEP
-        return _by_steps(measure, old.step_time_ns, new.step_time_ns, old.step_samples_ns, new.step_samples_ns)
+        doubts = " ".join(
+            f"{side}: {info.step_doubt}" for side, info in (("Before", old), ("After", new)) if info.step_doubt
+        )
+        return _by_steps(measure, old.step_time_ns, new.step_time_ns, old.step_samples_ns, new.step_samples_ns, doubts)
 
     samples = before.profiled_steps_ns(), after.profiled_steps_ns()
     caveat = ""

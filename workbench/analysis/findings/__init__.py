@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis.breakdown import Breakdown
-from workbench.analysis.findings import communication, compiler, host, kernels, matmul, memory
+from workbench.analysis.findings import communication, compiler, host, kernels, loading, matmul, memory
 from workbench.analysis.findings.finding import Finding, Kind, Place
 from workbench.analysis.memory_overview import MemoryOverview
 from workbench.model.tuning import Outcome
@@ -22,7 +22,7 @@ def find(
     run = breakdown.run
     if overviews is None:
         overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
-    on_host = list(host.find(breakdown))
+    on_host = [*host.find(breakdown), *loading.find(breakdown)]
     on_device = [*kernels.find(breakdown, outcomes), *matmul.find(breakdown)]
     if any(each.kind == Kind.LAUNCH_BOUND and each.weight >= 0.5 for each in on_host):
         on_device = [replace(each, saving_ns=None, evidence=[*each.evidence, _HIDDEN_BY_HOST]) for each in on_device]
@@ -50,5 +50,6 @@ def step_note(breakdown: Breakdown) -> str:
             f"The step is taken as {format_time(breakdown.step_ns)}: the {format_time(breakdown.recorded_ns)} recorded,"
             " less an estimate of the profiler's own cost."
         )
+    doubt = breakdown.run.info.step_doubt or ""
     how = "without" if breakdown.run.info.step_time_source == "unprofiled" else "under"
-    return f"The step takes {format_time(breakdown.step_ns)}, measured {how} the profiler."
+    return f"The step takes {format_time(breakdown.step_ns)}, measured {how} the profiler. {doubt}".strip()

@@ -44,7 +44,8 @@ def find(breakdown: Breakdown) -> Iterator[Finding]:
 
 
 def first_line(reason: str) -> str:
-    return textwrap.shorten(next(iter(reason.strip().splitlines()), ""), 200, placeholder="…") or "no reason given"
+    line = re.sub(r"^\d+/\d+: ", "", next(iter(reason.strip().splitlines()), ""))  # Dynamo's id for the compile
+    return textwrap.shorten(line, 200, placeholder="…") or "no reason given"
 
 
 def _listed(events: list[CompileEvent]) -> list[str]:

@@ -13,6 +13,7 @@ class Kind(StrEnum):
 
     LAUNCH_BOUND = "launch_bound"
     HOST_SYNC = "host_sync"
+    DATA_LOADING = "data_loading"
     GRAPH_BREAK = "graph_break"
     RECOMPILE = "recompile"
     BELOW_ROOF = "below_roof"

@@ -113,7 +113,7 @@ class BandwidthChart(QWidget):
         painter.setPen(QColor(theme.colors.muted))
         painter.drawText(line, LEFT, "Kernel")
         painter.drawText(line, RIGHT, "Total time")
-        heading = "Achieved · of the roof" if self.roof else "Achieved"
+        heading = "Achieved · of the memory roof" if self.roof else "Achieved"
         painter.drawText(QRect(0, self.row_height, self.width() - 10, self.row_height), RIGHT, heading)
         for tick in range(int(self._largest / step) + 1):
             x = self.x_of(tick * step)
