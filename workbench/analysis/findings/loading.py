@@ -13,6 +13,7 @@ from workbench.model.units import format_share, format_time
 
 _NEXT_BATCH = re.compile(r"enumerate\(DataLoader\)#")
 _LEAST_SHARE = 0.1
+_MOST_STRETCH = 1.3
 
 
 def find(breakdown: Breakdown) -> Iterator[Finding]:
@@ -38,6 +39,9 @@ def find(breakdown: Breakdown) -> Iterator[Finding]:
     evidence = [f"Fetching batches takes {format_time(waited_ns)} of a recorded step, {format_share(share)} of it."]
     if not is_on_cpu(info):
         evidence.append(f"The device is idle for {format_time(breakdown.idle_ns)} a step.")
+    is_inflated = is_on_cpu(info) and recorded_ns > _MOST_STRETCH * breakdown.step_ns
+    if is_inflated:
+        evidence.append("The profiler slows Python more than it slows ops, so the real share is lower.")
     longest = int(events[timeline.duration_ns[events].argmax()])
     if "SingleProcess" in timeline.name_of(longest):
         action = "Load in the background: give the DataLoader num_workers, if there are cores to spare."
@@ -45,4 +49,6 @@ def find(breakdown: Breakdown) -> Iterator[Finding]:
         action = "The workers cannot keep up. Raise num_workers, or make each sample cheaper to read and transform."
     place = Place("timeline", "the DataLoader", event=longest)
     title = "The step waits for its data"
-    yield Finding(Kind.DATA_LOADING, title, evidence, action, place, saving, saving / breakdown.step_ns)
+    yield Finding(
+        Kind.DATA_LOADING, title, evidence, action, place, None if is_inflated else saving, saving / breakdown.step_ns
+    )
