@@ -1,0 +1,98 @@
+"""Sessions that earlier releases saved. Each is read twice: as docs/session-format.md says, and by today's code."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import numpy as np
+import pytest
+import zstandard
+
+from tests.support import ROOT, run_workbench
+from workbench.model import results
+from workbench.store import schema
+from workbench.store.session import Session
+
+KEPT = ROOT / "tests" / "fixtures" / "sessions"
+RESULTS = {kind.KIND: kind for kind in vars(results).values() if hasattr(kind, "KIND")}
+
+
+@pytest.fixture
+def session(tmp_path):
+    return Session.open(shutil.copy(KEPT / "format_1.kwb", tmp_path))  # a copy, since opening may upgrade it
+
+
+def stored(query, *values):
+    with closing(sqlite3.connect(f"{(KEPT / 'format_1.kwb').as_uri()}?immutable=1", uri=True)) as connection:
+        return connection.execute(query, values).fetchall()
+
+
+def documents(query, *values):
+    return [json.loads(zstandard.decompress(data)) for (data,) in stored(query, *values)]
+
+
+def assert_holds(loaded, saved):
+    """Today's records may have more fields, but none fewer."""
+    if isinstance(loaded, msgspec.Struct):
+        for name, value in saved.items():
+            assert_holds(getattr(loaded, name), value)
+    elif isinstance(saved, list):
+        for pair in zip(loaded, saved, strict=True):
+            assert_holds(*pair)
+    else:
+        assert msgspec.to_builtins(loaded, str_keys=True) == saved
+
+
+def test_each_format_has_a_kept_session():
+    assert sorted(path.name for path in KEPT.glob("format_*")) == [
+        f"format_{version + 1}.kwb" for version in range(schema.FORMAT_VERSION)
+    ]
+
+
+def test_every_record_comes_back(session):
+    assert [info.origin for info in session.runs().values()] == [
+        *("captured", "captured", "trace", "snapshot", "counters", "captured")
+    ]
+    assert_holds(list(session.runs().values()), documents("SELECT data FROM runs ORDER BY id"))
+    kinds = [kind for (kind,) in stored("SELECT DISTINCT kind FROM results")]
+    assert len(kinds) == 6
+    for run in session.runs():
+        for table in ("kernels", "trials", "outcomes"):
+            saved = documents(f"SELECT data FROM {table} WHERE run_id = ? ORDER BY rowid", run)
+            assert_holds(getattr(session, table)(run), saved)
+        for kind in kinds:
+            saved = documents("SELECT data FROM results WHERE run_id = ? AND kind = ? ORDER BY id", run, kind)
+            assert_holds(session.results(run, kind, RESULTS[kind]), saved)
+    tensors = stored("SELECT key, data FROM tensors")
+    assert tensors and all(session.tensor(key) == data for key, data in tensors)
+
+
+def test_every_column_comes_back(session):
+    compared = 0
+    for run_id in session.runs():
+        run = session.load_run(run_id)
+        [layout] = documents("SELECT data FROM blobs WHERE run_id = ? AND name = 'layout'", run_id)
+        for name, column in layout["columns"].items():
+            loaded = {"events": run.timeline, "memory": run.memory, "counters": run.timeline and run.timeline.counters}
+            for part in name.split("/"):
+                is_index = isinstance(loaded, dict | list)
+                loaded = loaded[int(part) if part.isdigit() else part] if is_index else getattr(loaded, part)
+            dtype = np.dtype(column["dtype"])
+            chunks = stored("SELECT data FROM blobs WHERE run_id = ? AND name = ?", run_id, name)
+            planes = np.frombuffer(b"".join(zstandard.decompress(data) for (data,) in chunks), np.uint8)
+            values = planes.reshape(dtype.itemsize, -1).T.copy().view(dtype).ravel()
+            np.testing.assert_array_equal(loaded, values.cumsum(dtype=dtype) if column["delta"] else values)
+            compared += len(values)
+        if run.timeline is not None:
+            assert run.timeline.names == layout["timeline"]["names"]
+            assert any([run.timeline.args_of(event) for event in range(len(run.timeline))])  # noqa: C419
+    assert compared > 10_000
+
+
+def test_it_can_be_shown_and_exported(session, tmp_path):
+    shown = json.loads(run_workbench("show", session.path, "--json").stdout)["runs"]
+    assert (shown[0]["step_time_us"], shown[1]["verification"]["speedup"]) == pytest.approx((960.6, 1.996), abs=0.05)
+    assert run_workbench("export", f"{session.path}:2", "-o", tmp_path / "tuned.py").returncode == 0
+    assert "use_decompose_tanh" in (tmp_path / "tuned.py").read_text()
