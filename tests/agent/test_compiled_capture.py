@@ -18,6 +18,7 @@ from workbench.model.timeline import EventKind
 from workbench.model.tuning import TrialStatus, Verdict
 from workbench.services.bench import BenchOptions, bench, bench_module
 from workbench.services.kernel_tools import export_reproducer, run_variant
+from workbench.services.places import Place
 from workbench.services.tune import TuneOptions, tune
 from workbench.store.session import Session
 from workbench.tuning import space
@@ -162,7 +163,7 @@ def test_bench_takes_a_generated_module(captured, tmp_path):
     module = tmp_path / "output_code.py"
     lines = captured.run.info.compiler.graphs[0].code.split("\n")
     module.write_text("\n".join(line for line in lines if "# workbench:" not in line))
-    results, _ = bench_module(module, BenchOptions(kernel_pattern="tanh", python=PYTHON), Job())
+    results, _ = bench_module(module, BenchOptions(kernel_pattern="tanh", place=Place(PYTHON)), Job())
     assert [(result.status, result.bytes) for result in results] == [(TrialStatus.OK, 2 * HIDDEN_BYTES)]
 
 

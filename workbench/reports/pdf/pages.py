@@ -89,6 +89,7 @@ class Pages:
         font.setPixelSize(round(style.size * _DOTS))
         font.setBold(style.bold)
         font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)
+        font.setFeature(QFont.Tag("liga"), 0)  # or a name with "fi" in it could be neither searched for nor copied
         return font
 
     def width_of(self, text: str, style: Style) -> float:
