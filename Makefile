@@ -28,6 +28,7 @@ wheel: .venv/installed
 bundle: setup
 	$(BIN)/python -m pip install --editable '.[bundle]'
 	$(BIN)/pyinstaller --noconfirm packaging/workbench.spec
+	dist/kernel-workbench/workbench export tests/fixtures/sessions/format_1.kwb -o build/smoke-test.pdf
 
 setup: .venv/installed system-libraries
 

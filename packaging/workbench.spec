@@ -22,7 +22,7 @@ analysis = Analysis(
     excludes=[
         *("torch", "triton", "ray", "workbench.agent", "workbench.api"),
         # Optional imports of the libraries, which a development environment happens to satisfy.
-        *("PIL", "cuda", "hypothesis", "mypy", "pydantic", "pytest", "setuptools", "tkinter", "yaml"),
+        *("PIL", "cuda", "hypothesis", "mypy", "pytest", "setuptools", "tkinter", "yaml"),
     ],
 )
 program = EXE(

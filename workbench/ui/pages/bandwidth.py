@@ -103,7 +103,7 @@ class BandwidthChart(QWidget):
                 painter.setPen(QPen(QColor(theme.colors.error), 1.5, Qt.PenStyle.DashLine))
                 painter.drawLine(x, self.header_height, x, self.height())
                 painter.drawLine(x, 5, x, self.row_height)
-                text = f"Roof: {format_bandwidth(self.roof.gb_per_s)} ({self.roof.source})"
+                text = f"Memory roof: {format_bandwidth(self.roof.gb_per_s)} ({self.roof.source})"
                 painter.drawText(QRect(0, 2, x - 6, self.row_height), RIGHT, text)
 
     def _paint_axis(self, painter: QPainter) -> None:
@@ -113,7 +113,7 @@ class BandwidthChart(QWidget):
         painter.setPen(QColor(theme.colors.muted))
         painter.drawText(line, LEFT, "Kernel")
         painter.drawText(line, RIGHT, "Total time")
-        heading = "Achieved · of the memory roof" if self.roof else "Achieved"
+        heading = "Achieved · of the roof" if self.roof else "Achieved"
         painter.drawText(QRect(0, self.row_height, self.width() - 10, self.row_height), RIGHT, heading)
         for tick in range(int(self._largest / step) + 1):
             x = self.x_of(tick * step)
