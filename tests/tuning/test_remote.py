@@ -139,10 +139,10 @@ def test_a_stall_that_outlasts_the_time_limit_is_not_the_configs_fault(host, pat
     def stall(event):
         if isinstance(event, WorkerChanged) and event.state == "measuring" and len(trials_by_block(path)) == 1:
             host.relay.flowing.clear()
-            threading.Timer(5, host.relay.flowing.set).start()
+            threading.Timer(8, host.relay.flowing.set).start()
             stalls.append(event)
 
     stalls = []
     # Its first trial is of the original, and its second of this config. With no gain to prove, there is no third.
-    tune(path, None, options("first_block", [64], place=Place(host=host.name), timeout_s=3), Job(stall))
+    tune(path, None, options("first_block", [64], place=Place(host=host.name), timeout_s=5), Job(stall))
     assert (len(stalls), trials_by_block(path)[64].status) == (1, "wrong")

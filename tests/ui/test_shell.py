@@ -28,7 +28,7 @@ from tests.ui.driving import (
     type_into,
     wait_until,
 )
-from workbench.model.run import Run, RunInfo
+from workbench.model.run import Device, Run, RunInfo
 from workbench.store.session import Session
 from workbench.ui.actions import ACTIONS
 from workbench.ui.shell.palette import CommandPalette, KeySheet, key_sections
@@ -245,6 +245,17 @@ def test_the_key_sheet_and_the_manual_list_every_key(new_window):
     for title, section in key_sections(list(window.actions_by_id.values())).items():
         manual = (ROOT / "docs" / ("memory.md" if title == "Memory" else "window.md")).read_text(encoding="utf-8")
         assert [key for keys in section for key in keys.split(", ") if f"`{key}`" not in manual] == []
+
+
+def test_the_overview_doubts_an_unsteady_step_and_gives_eager_cpu_code_no_kernel_time(new_window, save):
+    run = make_run()
+    run.info.device, run.info.kernel_launches, run.info.kernel_time_ns = Device("A CPU", "cpu"), 0, 0
+    run.info.step_doubt = "Steps took from 1 ms to 9 ms."
+    window = new_window(save(run))
+    window.state.show_page("overview")
+    settle_window(window)
+    figures = window.tabs.pages["overview"].figures
+    assert (figures["Kernel time"].value.text(), figures["Step time"].note.text()) == ("–", "unsteady: see below")
 
 
 def test_every_empty_page_says_why(new_window, save):

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 
+from workbench.analysis.roofline import is_on_cpu
 from workbench.model.run import RunInfo
 from workbench.model.units import UNKNOWN, format_bytes, format_time
 from workbench.reports.facts import roof_facts
@@ -49,6 +50,7 @@ def _recording(info: RunInfo) -> Iterator[Fact]:
     yield "Rank", None if info.rank is None else str(info.rank)
     yield "Steps", f"{len(info.steps):,}" if info.steps else None
     yield "Steps marked by", info.step_marker
+    yield "Step time", info.step_doubt
 
 
 def _environment(info: RunInfo) -> Iterator[Fact]:
@@ -106,7 +108,11 @@ class OverviewPage(View):
         reserved = "requested" if fullest else ""
         if fullest and fullest.reserved_bytes is not None:
             reserved = f"{format_bytes(fullest.reserved_bytes)} reserved at the end"
-        self.figures["Step time"].set(format_time(info.step_time_ns), _STEP_SOURCES[info.step_time_source])
+        source = "unsteady: see below" if info.step_doubt else _STEP_SOURCES[info.step_time_source]
+        self.figures["Step time"].set(format_time(info.step_time_ns), source)
         self.figures["Kernel time"].set(format_time(info.kernel_time_ns), launches)
         self.figures["Device busy"].set(format_time(info.device_busy_ns), recording)
+        if is_on_cpu(info) and info.kernel_launches == 0:
+            for title in ("Kernel time", "Device busy"):
+                self.figures[title].set(UNKNOWN, "eager ops only")
         self.figures["Peak memory"].set(format_bytes(fullest.peak_requested_bytes if fullest else None), reserved)
