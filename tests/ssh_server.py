@@ -62,7 +62,7 @@ class Host:
     def __init__(self, folder, sshd):
         self.mark = uuid.uuid4().hex
         self.forwarded_port = free_port()
-        self._folder, port = folder, free_port()
+        port = free_port()
         self.relay = Relay(port)
         for key in ("host_key", "user_key"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)

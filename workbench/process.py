@@ -114,10 +114,6 @@ class AgentProcess:
         self._log_reader.start()
 
     @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 

@@ -35,13 +35,16 @@ def test_tuning_without_its_gpu_says_so_and_changes_nothing(path, monkeypatch):
     assert Session.open(path).trials(1) == trials
 
 
-def test_ncu_that_is_missing_or_not_permitted_gets_a_clear_message(path, tmp_path, monkeypatch):
+def test_ncu_that_is_missing_gets_a_clear_message(path, tmp_path, monkeypatch):
     if os.path.exists("/opt/nvidia/nsight-compute"):
         pytest.skip("the real ncu would be found")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(SetupError, match="ncu was not found"):
         ncu.collect_counters(path, None, ncu.NcuOptions(trust=True), Job())
+
+
+def test_ncu_that_is_not_permitted_gets_a_clear_message(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     stand_in = tmp_path / "ncu"
     stand_in.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\necho "==ERROR== ERR_NVGPUCTRPERM"\nexit 1\n')

@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from workbench.model.job import Job
 from workbench.model.kernel import Config
 from workbench.model.units import format_time, to_microseconds
 from workbench.reports.data import RunResults, build_report
 from workbench.reports.summary_json import run_summary
-from workbench.services.sessions import pick_run, read_results
+from workbench.services.sessions import load_results, pick_run
 from workbench.store import session as store
 
 
@@ -78,12 +77,12 @@ class Session:
     @cached_property
     def runs(self) -> list[Run]:
         """Oldest first."""
-        return [_view(results) for results in read_results(self.path, None, Job())]
+        return [self.run(id) for id in self._store.runs()]
 
     def run(self, id: int | None = None) -> Run:
         """With no id, the newest."""
-        [results] = read_results(self.path, pick_run(self._store, id), Job())
-        return _view(results)
+        self._store.verify()
+        return _view(load_results(self._store, pick_run(self._store, id)))
 
     def __repr__(self) -> str:
         return f"<Session {self.path}>"

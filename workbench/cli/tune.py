@@ -100,6 +100,7 @@ def _as_json(summary: "TuneSummary") -> dict[str, Any]:
 
 
 def _print(summary: "TuneSummary", target: str) -> None:
+    from workbench.analysis.tuning import speedup_of
     from workbench.cli.table import print_table
     from workbench.model.kernel import format_config
     from workbench.model.tuning import Verdict
@@ -114,8 +115,8 @@ def _print(summary: "TuneSummary", target: str) -> None:
         if outcome.ran_out_of_time:
             continue
         result = outcome.reason.strip().partition("\n")[0]
-        if outcome.verdict is Verdict.FASTER and outcome.before_ns and outcome.after_ns:
-            result = f"{outcome.before_ns / outcome.after_ns:.3f}× with {format_config(outcome.config)}{outcome.reason}"
+        if outcome.verdict is Verdict.FASTER and (speedup := speedup_of(outcome)):
+            result = f"{speedup:.3f}× with {format_config(outcome.config)}{outcome.reason}"
         rows.append((kernel.short_name, format_time(outcome.before_ns), format_time(outcome.after_ns), result))
     print_table(("Kernel", "Before", "After", "Result"), rows, "<>><")
     print(f"\n{summary.trials:,} trials run, {summary.reused_trials:,} reused.")

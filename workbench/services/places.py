@@ -1,4 +1,4 @@
-"""Where agents run: in which interpreter, and on this machine, an ssh host or a Ray cluster."""
+"""Where agents run: in which interpreter, and on this machine or an ssh host."""
 
 import os
 import shutil

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.analysis.roofline import is_interpreted
 from workbench.analysis.statistics import typical_step_ns
 from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job, Notice, Output, Progress
@@ -101,7 +102,7 @@ class Rerunner:
             "step_name": info.settings.get("step_name"),
             "ask_about": list(ask_about),
             "limit_s": limit_s,
-            "environment": {"TRITON_INTERPRET": "1"} if info.settings.get("interpreted") == "True" else {},
+            "environment": {"TRITON_INTERPRET": "1"} if is_interpreted(info) else {},
         }
         with launch(self.command, settings, QuietJob(self._job, label, fraction)) as launched:
             if launched.timed_out:

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workbench.analysis.roofline import is_interpreted
 from workbench.analysis.tuning import saved_share
 from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
@@ -115,7 +116,7 @@ class _Tuning:
 
     def _holds_contest(self, kernel: Kernel) -> bool:
         info = self._run.info
-        runs_triton = self._run.device.type == "cuda" or info.settings.get("interpreted") == "True"
+        runs_triton = self._run.device.type == "cuda" or is_interpreted(info)
         is_wanted = self._options.kernel_pattern is not None or is_worth_a_contest(kernel, info)
         return runs_triton and is_wanted and has_template(kernel)
 

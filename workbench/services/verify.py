@@ -33,7 +33,8 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
     outcomes = session.outcomes(run.id)
     tuned = render_tuned(run.info, run.kernels, outcomes)
     rerunner, count = Rerunner(run, options.place, job), 2 * options.pairs
-    if not (run.info.applied or find_winners(run.kernels, outcomes)):
+    winners = find_winners(run.kernels, outcomes)
+    if not (winners or run.info.applied):
         job.emit(Notice("Tuning found nothing to apply, so this can only measure the noise between runs."))
     rerunner.announce(f"{count} times")
     reruns: dict[bool, list[Rerun]] = {False: [], True: []}
@@ -41,7 +42,7 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
         is_tuned = number % 4 in (1, 2)  # ABBA, so that a steady drift favours neither
         label = f"Rerun {number + 1} of {count}, {'tuned' if is_tuned else 'untuned'}"
         reruns[is_tuned].append(rerunner.rerun(tuned if is_tuned else None, label, number / count))
-    result = _conclude(run, find_winners(run.kernels, outcomes), reruns[False], reruns[True])
+    result = _conclude(run, winners, reruns[False], reruns[True])
     if not session.read_only:
         session.add_result(run.id, Verification.KIND, result)
     return result

@@ -35,18 +35,15 @@ _POLL_S = 0.2
 def open_cluster(address: str, python: str | None, device: Device, versions: dict[str, str], job: Job) -> Transport:
     """Uses only the nodes whose device and software are those of the run."""
     job.progress("Connecting to the Ray cluster")
-    is_ours = not ray.is_initialized()
-    if is_ours:
-        _connect(address)
+    _connect(address)
     for module in (cluster_actor, process, wire):  # the nodes need not have the workbench
         ray.cloudpickle.register_pickle_by_value(module)
     try:
         nodes = _matching_nodes(python, device, versions, job)
     except BaseException:
-        if is_ours:
-            ray.shutdown()
+        ray.shutdown()
         raise
-    return _Cluster(nodes, python, device.type, disconnects=is_ours)
+    return _Cluster(nodes, python, device.type)
 
 
 def _connect(address: str) -> None:
@@ -104,7 +101,7 @@ def _matching_nodes(python: str | None, device: Device, versions: dict[str, str]
 
 def _survey(nodes: list[Message], python: str | None, device_type: str, job: Job) -> list[str]:
     """Asks each node, since Ray's own labels do not tell an H100 PCIe from an H100 SXM."""
-    probes = [_Cluster([node], python, device_type, reserves=False) for node in nodes]
+    probes = [_Cluster([node], python, device_type, is_probe=True) for node in nodes]
 
     def ask(probe: _Cluster) -> str:
         worker = Worker("survey", probe, "measure", {"slot": 0, "device_type": device_type, "settings": {}})
@@ -127,7 +124,7 @@ def _survey(nodes: list[Message], python: str | None, device_type: str, job: Job
 
 
 def _describe(devices: set[str], versions: dict[str, str]) -> str:
-    """Python's version counts too, since a C++ kernel that one node builds is an extension module on another."""
+    """Python's version counts too, since compiled Triton kernels travel between nodes as pickles."""
     python = ".".join(versions.get("python", "").split(".")[:2])
     triton = f", Triton {versions['triton']}" if "triton" in versions else ""
     return f"{' and '.join(sorted(devices))} with torch {versions.get('torch')}{triton} and Python {python}"
@@ -138,24 +135,18 @@ def _name(node: Message) -> str:
 
 
 class _Cluster(Transport):
-    def __init__(
-        self,
-        nodes: list[Message],
-        python: str | None,
-        device_type: str,
-        *,
-        reserves: bool = True,
-        disconnects: bool = False,
-    ) -> None:
+    """A probe reserves nothing, and leaves the connection open for the workers that follow."""
+
+    def __init__(self, nodes: list[Message], python: str | None, device_type: str, *, is_probe: bool = False) -> None:
         def free(resource: str) -> int:
             ours = sum(node["Resources"].get(resource, 0) for node in nodes)
             return max(1, int(min(ours, ray.available_resources().get(resource, 0))))
 
-        self.cores = free("CPU") if reserves else 1
-        self._gpus = free("GPU") if reserves and device_type == "cuda" else 0
+        self.cores = 1 if is_probe else free("CPU")
+        self._gpus = free("GPU") if not is_probe and device_type == "cuda" else 0
         self._selector = {_NODE_LABEL: f"in({','.join(node['NodeID'] for node in nodes)})"}
         self._python = python
-        self._disconnects = disconnects
+        self._is_probe = is_probe
         self._channels: list[_ActorChannel] = []
         self._is_closed = threading.Event()
 
@@ -178,7 +169,7 @@ class _Cluster(Transport):
         self._is_closed.set()
         for channel in self._channels:
             channel.release()
-        if self._disconnects:
+        if not self._is_probe:
             ray.shutdown()
 
 
