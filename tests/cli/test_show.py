@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.importers.builders import RECORDINGS
 from tests.support import ROOT, make_run
 from workbench.cli.app import run
 from workbench.model.results import Benchmark, Counters, Verification
@@ -119,3 +120,9 @@ def test_a_small_rate_is_not_zero():
         "12.3 MB/s",
         "1.3 GB/s",
     ]
+
+
+def test_counters_have_kernel_time_but_no_line_for_busy_time(capsys):
+    assert run(["show", str(RECORDINGS / "two_kernels.ncu.csv")]) == 0
+    text = capsys.readouterr().out
+    assert ("Kernel time" in text, "Device busy" in text) == (True, False)

@@ -35,7 +35,8 @@ def _summary(report: RunReport) -> Iterator[str]:
     if report.has_kernel_totals:
         over = f"over {facts.recorded_steps(info)}"
         yield f"  Kernel time  {format_time(info.kernel_time_ns)} in {info.kernel_launches:,} launches, {over}"
-        yield f"  Device busy  {format_time(info.device_busy_ns)}, {over}"
+        if info.device_busy_ns is not None:
+            yield f"  Device busy  {format_time(info.device_busy_ns)}, {over}"
     if report.roof is not None:
         yield f"  Roof         {format_bandwidth(report.roof.gb_per_s)}, {report.roof.source}"
     if info.error and info.error.strip():
