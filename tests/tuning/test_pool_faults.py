@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -22,8 +23,9 @@ from workbench.services.tune import tune
 from workbench.services.verify import VerifyOptions, verify
 from workbench.store.session import Session
 from workbench.tuning.pool import Pool, PoolOptions
+from workbench.tuning.replayer import Replayer
 from workbench.tuning.transport import LocalTransport
-from workbench.tuning.worker import Request
+from workbench.tuning.worker import Reply, Request
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -76,6 +78,33 @@ def test_kernels_that_the_budget_never_reached_are_counted_and_not_passed_off_as
         "No significant gain so far.",
     ]
     assert "importing this file changes nothing" in run_workbench("export", path, "-o", path.with_name("t.py")).stderr
+
+
+def test_a_resumed_tuning_gets_further_even_if_one_compile_outlasts_its_budget(path):
+    tune(path, None, options("histogram", [64]), Job())
+    stalls = [2.1]
+
+    def stall_the_first_compile(event):
+        if isinstance(event, WorkerChanged) and event.state == "compiling" and stalls:
+            time.sleep(stalls.pop())
+
+    summary = tune(path, None, options("histogram", [64, 128, 256], budget_s=2), Job(stall_the_first_compile))
+    assert (summary.trials, summary.reused_trials) == (1, 2)
+
+
+def test_the_earlier_outcome_stands_if_a_resumed_tuning_cannot_build_the_original(path, monkeypatch, caplog):
+    [(kernel, earlier)] = tune(path, None, options("histogram", [64]), Job()).kernels
+    really_compile = Replayer.compile
+
+    async def refuse_the_original(self, candidate, *limits):
+        if candidate.config == kernel.config:
+            return Reply(TrialStatus.COMPILE_ERROR, {"message": "no room"})
+        return await really_compile(self, candidate, *limits)
+
+    monkeypatch.setattr(Replayer, "compile", refuse_the_original)
+    summary = tune(path, None, options("histogram", [64, 128, 256, 512]), Job())
+    gc.collect()  # asyncio logs an abandoned task's error only then
+    assert (summary.kernels[0][1], summary.trials, caplog.messages) == (earlier, 0, [])
 
 
 def test_an_outcome_stands_only_under_the_rules_that_made_it(path):

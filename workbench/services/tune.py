@@ -121,7 +121,8 @@ class _Tuning:
         return runs_triton and is_wanted and has_template(kernel)
 
     async def run(self, pool: Pool) -> None:
-        if self._options.budget_s is not None:  # from now: loading torch could use up a short budget by itself
+        if self._options.budget_s is not None:
+            await pool.until_a_compiler_is_up()  # loading torch could use up a short budget by itself
             self._deadline = time.monotonic() + self._options.budget_s
         rules = SearchRules(self._options.strategy, self._options.bitwise, self._time_left, Experience(), self.book)
         # Enough kernels at once that every core compiles while others' batches are measured, and no more, so that

@@ -85,6 +85,10 @@ class Pool:
             self._transport.close()
             self._threads.shutdown()
 
+    async def until_a_compiler_is_up(self) -> None:
+        if self._starting:
+            await asyncio.wait(self._starting, return_when=asyncio.FIRST_COMPLETED)
+
     async def compile(self, request: Request, time_left: Callable[[], float] = lambda: math.inf) -> Reply | None:
         """None if the caller's time ran out, before the request's turn or during it."""
         strikes = 0

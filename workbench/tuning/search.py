@@ -53,8 +53,8 @@ class KernelSearch:
         self._allowance = allowance
         self._rules = rules
         self._trials = {config_key(trial.config): trial for trial in rules.book.earlier(replayer.index)}
-        self._original = Candidate(space.original)
         self._compiled: dict[object, Candidate] = {}
+        self._building_original = asyncio.Lock()
 
     async def run(self, settled: Outcome | None) -> Outcome | None:
         """None if time ran out before it began. `settled` is an earlier outcome, which stands if nothing is new."""
@@ -85,7 +85,7 @@ class KernelSearch:
         earlier = self._trials.get(config_key(self._space.original))
         if earlier is not None and earlier.status is TrialStatus.OK:
             return earlier
-        return await self._try(self._original)
+        return await self._try(Candidate(self._space.original))
 
     async def _search(self) -> None:
         rules, kernel = self._rules, self._replayer.kernel
@@ -102,12 +102,13 @@ class KernelSearch:
             # Each finished trial is replaced at once, so one slow compile does not hold up its batch.
             wanted = min(width - len(running), left) if rules.time_left() > 0 else 0
             if wanted > 0 and (batch := strategy.ask(wanted)):
-                self._original = await self._built(self._space.original)
                 running |= {asyncio.ensure_future(self._try(self._candidate(config))) for config in batch}
                 left -= len(batch)
             if not running:
                 return
             done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            if any(isinstance(task.exception(), _ReplayFailedError) for task in done):
+                await asyncio.gather(*done, *running, return_exceptions=True)  # they hold workers, and fail alike
             for finished in filter(None, (task.result() for task in done)):
                 strategy.tell(finished.config, self._score(finished))
             best, before = strategy.times[strategy.best], strategy.times[0]
@@ -118,8 +119,8 @@ class KernelSearch:
         return Candidate(config, self._space.template if config else None)
 
     async def _add_inductors_candidates(self) -> None:
-        reply = await self._replayer.ask_compiler("candidates", self._original)
         space = self._space
+        reply = await self._replayer.ask_compiler("candidates", Candidate(space.original))
         space.listed = [{**space.original, **config} for config in reply.fields.get("configs", [])]
         space.configs += [config for config in space.listed if config not in (space.original, *space.configs)]
 
@@ -138,7 +139,10 @@ class KernelSearch:
             return None
         if reply.is_ok:
             self._compiled[config_key(candidate.config)] = candidate
-            trial = await self._replayer.try_out(candidate, self._original)
+            # A resumed search has yet to build the original. Built any earlier, it could use up every short budget.
+            async with self._building_original:
+                original = await self._built(self._space.original)
+            trial = await self._replayer.try_out(candidate, original)
         else:
             trial = self._replayer.failure(candidate, reply)
         self._trials[config_key(trial.config)] = trial
