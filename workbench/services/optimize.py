@@ -21,14 +21,12 @@ from workbench.services.tune import TuneOptions, tune
 from workbench.services.verify import VerifyOptions, verify
 from workbench.store import files
 from workbench.store.session import Session
+from workbench.tuning.budget import Budget
 from workbench.tuning.candidates import DEFAULT_BUDGET_S, Candidate, promise, read_candidates, with_core_counts
 
 _LEAST_GAIN = {"cuda": 0.01, "cpu": 0.05}
 _CONTROL_MARGIN = 2
 _LEAST_PROMISE = 0.001
-_TUNING_SHARE = 0.1  # of the budget
-# What follows the search, in reruns: a profile, the pool's start, and two pairs to verify.
-_CLOSING_RERUNS = 6.5
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ def optimize(session_path: Path, run_id: int | None, options: OptimizeOptions, j
 
 
 def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, options: OptimizeOptions, job: Job) -> None:
-    result, path = search.result, run.session.path
+    result, path, budget = search.result, run.session.path, search.budget
     settings = best.settings if best else {}
     tuned_run = run.id
     if settings != run.info.applied:
@@ -69,17 +67,15 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
             is_lossy=bool(best and best.lossy),
             tuned=render_settings(run.info, settings),
         )
-        quiet = QuietJob(job, "Profiling the best build", search.fraction)
+        quiet = QuietJob(job, "Profiling the best build", budget.fraction)
         tuned_run = profile(search.rerunner.command, path, profiling, quiet)[-1]
     result.settings = settings
-    budget_s = max(_TUNING_SHARE * options.budget_s, search.time_left - _CLOSING_RERUNS * search.rerun_s)
-    tuning = TuneOptions(budget_s=budget_s, trust=True, place=options.place)
-    summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", search.fraction))
+    tuning = TuneOptions(budget_s=budget.for_tuning_s, trust=True, place=options.place)
+    summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", budget.fraction))
     result.untried_kernels = summary.untried
     if settings or any(outcome.verdict is Verdict.FASTER for _, outcome in summary.kernels):
-        pairs = 3 if search.time_left > 6 * search.rerun_s else 2
-        checking = VerifyOptions(pairs, trust=True, place=options.place)
-        result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", search.fraction))
+        checking = VerifyOptions(budget.pairs_to_verify, trust=True, place=options.place)
+        result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", budget.fraction))
     result.run = tuned_run
 
 
@@ -87,20 +83,11 @@ class _Search:
     def __init__(self, run: CapturedRun, options: OptimizeOptions, job: Job) -> None:
         self.result = Optimization()
         self.rerunner = Rerunner(run, options.place, job)
-        self.rerun_s = 0.0
+        self.budget = Budget(options.budget_s)
         self._run = run
         self._options = options
         self._job = job
-        self._started = time.monotonic()
         self._baselines: list[Rerun] = []
-
-    @property
-    def time_left(self) -> float:
-        return self._options.budget_s - (time.monotonic() - self._started)
-
-    @property
-    def fraction(self) -> float:
-        return min(0.99, 1 - self.time_left / self._options.budget_s)
 
     def find_best(self) -> OptionTrial | None:
         candidates = self._ordered_candidates()
@@ -108,8 +95,8 @@ class _Search:
         for name in ("baseline", "control"):
             started = time.monotonic()
             asked = [setting for candidate in candidates for setting in candidate.settings]
-            self._baselines.append(self.rerunner.rerun(None, name.capitalize(), self.fraction, asked))
-            self.rerun_s = time.monotonic() - started
+            self._baselines.append(self.rerunner.rerun(None, name.capitalize(), self.budget.fraction, asked))
+            self.budget.rerun_s = time.monotonic() - started
             self._keep(self._measured(OptionTrial(name, "baseline"), self._baselines[-1]))
         trials = [self._consider(candidate) for candidate in candidates]
         winners = sorted((trial for trial in trials if trial.status == "faster"), key=lambda trial: trial.step_ns or 0)
@@ -138,8 +125,8 @@ class _Search:
     def _consider(self, candidate: Candidate) -> OptionTrial:
         current = self._baselines[0].current
         tried = [trial for trial in self.result.trials if trial.status not in ("baseline", "skipped")]
-        limit_s = self.time_left - _CLOSING_RERUNS * self.rerun_s
-        compile_s = max(self._run.info.compiler.compile_s or 0, self.rerun_s / 2) if self._run.info.compiler else 0
+        limit_s, rerun_s = self.budget.for_options_s, self.budget.rerun_s
+        compile_s = max(self._run.info.compiler.compile_s or 0, rerun_s / 2) if self._run.info.compiler else 0
         if missing := [name for name in candidate.settings if name not in current]:
             reason = f"this torch has no {missing[0]}"
         elif all(current[name] == value for name, value in candidate.settings.items()):
@@ -148,7 +135,7 @@ class _Search:
             reason = "the same as an earlier candidate"
         elif candidate.lossy and not self._options.allow_lossy:
             reason = "it trades precision; --allow-lossy tries it"
-        elif tried and limit_s < self.rerun_s + candidate.cost * compile_s / 2:
+        elif tried and limit_s < rerun_s + candidate.cost * compile_s / 2:
             reason = "it would not fit in the budget"
         else:  # the most promising one is tried whatever the budget, or the search would be pointless
             return self._try(candidate, limit_s if tried else None)
@@ -159,7 +146,7 @@ class _Search:
         tuned = render_settings(self._run.info, candidate.settings)
         try:
             rerun = self.rerunner.rerun(
-                tuned, f"Trying {candidate.name}", self.fraction, list(candidate.settings), limit_s
+                tuned, f"Trying {candidate.name}", self.budget.fraction, list(candidate.settings), limit_s
             )
         except TimeoutError:
             trial.status, trial.message = "skipped", "the budget ran out while it ran"

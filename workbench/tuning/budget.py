@@ -1,0 +1,43 @@
+"""How `optimize` shares its time between trying options, tuning kernels and proving the gain."""
+
+import time
+from collections.abc import Callable
+
+_TUNING_SHARE = 0.1  # the least
+# What each closing stage costs, in reruns of the script.
+_PROFILE_RERUNS = 1.5
+_POOL_START_RERUNS = 1
+_FEWEST_PAIRS, _MOST_PAIRS = 2, 3
+
+
+class Budget:
+    def __init__(self, total_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.rerun_s = 0.0  # once one has been timed
+        self._total_s = total_s
+        self._clock = clock
+        self._deadline = clock() + total_s
+
+    @property
+    def fraction(self) -> float:
+        return min(0.99, 1 - self._left_s / self._total_s)
+
+    @property
+    def for_options_s(self) -> float:
+        return self._spare_s - _PROFILE_RERUNS * self.rerun_s - _TUNING_SHARE * self._total_s
+
+    @property
+    def for_tuning_s(self) -> float:
+        """Asked once the best build is profiled."""
+        return max(self._spare_s, _TUNING_SHARE * self._total_s)
+
+    @property
+    def pairs_to_verify(self) -> int:
+        return _MOST_PAIRS if self._left_s > 2 * _MOST_PAIRS * self.rerun_s else _FEWEST_PAIRS
+
+    @property
+    def _left_s(self) -> float:
+        return self._deadline - self._clock()
+
+    @property
+    def _spare_s(self) -> float:
+        return self._left_s - (_POOL_START_RERUNS + 2 * _FEWEST_PAIRS) * self.rerun_s
