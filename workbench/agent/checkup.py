@@ -65,7 +65,7 @@ def _ncu() -> Message:
 def _devices() -> Message:
     import torch
 
-    from .device import describe_device
+    from .device import describe_device, has_gpu_driver
 
     gpus = []
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
@@ -76,7 +76,7 @@ def _devices() -> Message:
     return {
         "cpu": describe_device("cpu"),
         "gpus": gpus,
-        "has_driver": any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))),
+        "has_driver": has_gpu_driver(),
         "built_for": torch.version.cuda or torch.version.hip,
         "visible": os.environ.get("CUDA_VISIBLE_DEVICES"),
     }

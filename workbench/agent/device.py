@@ -14,6 +14,11 @@ import torch
 from ..process import usable_cores
 
 
+def has_gpu_driver() -> bool:
+    """NVIDIA's, AMD's, or either through WSL. Asking torch would initialise it."""
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
+
+
 def describe_device(device_type: str) -> dict[str, Any]:
     if device_type == "cpu":
         return {"name": _processor_name(), "type": "cpu", "processors": usable_cores()}

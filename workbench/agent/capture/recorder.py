@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from ..device import describe_device, describe_settings, describe_versions
+from ..device import describe_device, describe_settings, describe_versions, has_gpu_driver
 from . import profiler
 from .calls import CallLog
 from .clock import StepClock
@@ -94,7 +94,7 @@ class Recorder:
             wrap(torch.utils.data._utils.worker, "_worker_loop", self._in_data_loader)
         os.register_at_fork(after_in_child=self._on_fork)
         # Starting the profiler initialises the driver, after which the script could no longer choose its GPUs.
-        if not torch.cuda._is_compiled() or not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
+        if not torch.cuda._is_compiled() or not has_gpu_driver():
             self.on_work()
 
     def on_work(self) -> None:
