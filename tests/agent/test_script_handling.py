@@ -55,6 +55,26 @@ def test_module_calls_are_steps_and_eager_memory_has_lines(tmp_path):
     assert (lines[4 << 18], lines[4 << 20]) == (line_of(script, "long-lived"), line_of(script, "short-lived"))
 
 
+@pytest.mark.parametrize("steps", [1, 20])
+def test_the_first_step_has_lines_after_a_set_up_too_long_to_follow(tmp_path, steps):
+    script = script_with_model(
+        tmp_path,
+        f"""
+        model.extra = torch.nn.Parameter(torch.ones(12_345))
+        optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+        list(map(os.path.normcase, ["a"] * 3_000_000))
+        for _ in range({steps}):
+            (model(x).sum() + model.extra.sum()).backward()  # gradients
+            optimizer.step()  # momentum
+        """,
+    )
+    script.write_text("import os\n" + script.read_text())
+    [history] = capture(tmp_path, script, steps=2).run.memory
+    blocks = history.allocations
+    frames = [history.sites[site].user_frame for site in blocks.site[blocks.size == 4 * 12_345]]
+    assert {line_of(script, "gradients"), line_of(script, "momentum")} <= {frame.line for frame in frames if frame}
+
+
 def test_weights_keep_their_line_after_a_heavy_import(tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "heavy.py").write_text("for _ in range(400_000):\n    pass")

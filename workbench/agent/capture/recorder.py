@@ -64,6 +64,7 @@ class Recorder:
         self._opening: profiler.Trace | None = None  # the trace that began with the script
         self._marker: Marker | None = None
         self._clock: StepClock | None = None
+        self._is_setting_up = True
         self._is_disturbed = False
         self._has_saved = False
         self._records_allocations = False
@@ -99,9 +100,14 @@ class Recorder:
 
     def on_work(self) -> None:
         is_main = threading.current_thread() is threading.main_thread() and not torch.utils.data.get_worker_info()
-        if is_main and self._trace is None and not self._script_profilers:
+        if not is_main or self._script_profilers:
+            return
+        if self._trace is None:
             self._start_trace()
             self._opening = self._trace
+        elif self._is_setting_up and self._marker is None and self._trace.is_running:
+            self._is_setting_up = False
+            self._set_hooks(True)  # loading a pretrained model can use up the budget for tracing lines
 
     def on_step(self, marker: Marker) -> None:
         was_disturbed, self._is_disturbed = self._is_disturbed, False
@@ -141,7 +147,7 @@ class Recorder:
             was_disturbed = False
         if is_warming or was_disturbed:
             trace.start_window()
-            self._set_hooks(True)  # the script's set-up may have used up the budget for tracing lines
+            self._set_hooks(True)  # each window has the whole budget for tracing lines
             self._allocated = []
         else:
             trace.end_step()
