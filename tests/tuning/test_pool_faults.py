@@ -73,7 +73,8 @@ def test_trials_are_reused_within_a_session_and_across_sessions(captured, path, 
 
 def test_kernels_that_the_budget_never_reached_are_counted_and_not_passed_off_as_no_gain(path):
     done = run_workbench("tune", path, "--budget", "1e-9", "--no-cache")
-    assert done.stdout.splitlines()[-2:] == [
+    assert done.stdout.splitlines() == [
+        "0 trials run, 0 reused.",
         "7 kernels were not tried, for lack of time. `workbench tune` goes on from there.",
         "No significant gain so far.",
     ]

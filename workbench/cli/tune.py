@@ -118,8 +118,10 @@ def _print(summary: "TuneSummary", target: str) -> None:
         if outcome.verdict is Verdict.FASTER and (speedup := speedup_of(outcome)):
             result = f"{speedup:.3f}× with {format_config(outcome.config)}{outcome.reason}"
         rows.append((kernel.short_name, format_time(outcome.before_ns), format_time(outcome.after_ns), result))
-    print_table(("Kernel", "Before", "After", "Result"), rows, "<>><")
-    print(f"\n{summary.trials:,} trials run, {summary.reused_trials:,} reused.")
+    if rows:
+        print_table(("Kernel", "Before", "After", "Result"), rows, "<>><")
+        print()
+    print(f"{summary.trials:,} trials run, {summary.reused_trials:,} reused.")
     if summary.untried:
         print(untried_line(summary.untried))
     if not summary.saving_ns:
