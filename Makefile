@@ -15,14 +15,14 @@ test: lint .venv-cpu/torch-$(OLDER_TORCH)
 	$(BIN)/pytest -n $(JOBS) --dist loadgroup
 	WORKBENCH_TEST_PYTHON="$(CURDIR)/.venv-cpu/bin/python" $(BIN)/pytest -n $(JOBS) --dist loadgroup -m capture
 
-lint: setup
+lint: setup .venv/dev-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude workbench/agent/
 	$(BIN)/lint-imports
 
-wheel: .venv/installed
+wheel: .venv/dev-installed
 	$(BIN)/python -m build
 
 bundle: setup
@@ -41,6 +41,11 @@ system-libraries:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv/installed: pyproject.toml | .venv/bin/pip
+	$(BIN)/python -m pip install --editable .
+	@touch $@
+
+# Apart from the product, so that a test tool with no wheel for this Python cannot stop the demo.
+.venv/dev-installed: .venv/installed
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@touch $@
 
