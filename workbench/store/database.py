@@ -26,7 +26,7 @@ _NO_JOURNAL_FILE = "journal_mode = MEMORY"  # for drafts, which are thrown away 
 
 def _connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
     # mode=rw never creates a file, and falls back to reading where the file is write-protected.
-    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", LOCK_WAIT_S, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", timeout=LOCK_WAIT_S, isolation_level=None, uri=True)
 
 
 def _engine(path: Path) -> Engine:
