@@ -66,13 +66,31 @@ def line_of(script, comment):
 
 
 @cache
-def _can_import(module):
-    return not subprocess.run([PYTHON, "-c", f"import {module}"], capture_output=True, check=False).returncode
+def _runs(code):
+    return not subprocess.run([PYTHON, "-c", code], capture_output=True, check=False).returncode
 
 
 def require(module):
-    if not _can_import(module):
+    if not _runs(f"import {module}"):
         pytest.skip(f"{PYTHON} has no {module}")
+
+
+def require_interpreter():
+    require("triton")
+    require("numpy")  # which Triton's interpreter imports
+
+
+def _follows_lines():
+    return _runs("import sys; assert sys.version_info >= (3, 11)")
+
+
+def require_eager_lines():
+    if not _follows_lines():
+        pytest.skip("eager source lines need Python 3.11")
+
+
+def unexpected(warnings):
+    return [warning for warning in warnings if _follows_lines() or "needs Python 3.11" not in warning]
 
 
 def processes_marked(mark):

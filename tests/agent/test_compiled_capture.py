@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.capturing import PYTHON, SCRIPTS, capture, line_of, write_script
+from tests.capturing import PYTHON, SCRIPTS, capture, line_of, unexpected, write_script
 from tests.support import run_workbench
 from workbench.analysis.memory import peak
 from workbench.model.job import Job
@@ -49,7 +49,7 @@ def test_steps_are_the_optimizers_and_are_timed_without_the_profiler(captured):
     info = captured.run.info
     assert (len(info.steps), info.step_marker, info.step_time_source) == (4, "steps of SGD", "unprofiled")
     assert info.step_time_ns > 0
-    assert info.warnings == []
+    assert unexpected(info.warnings) == []
     assert info.command.argv == (str(SCRIPT), "40")
     assert info.roof.source == "measured"
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.capturing import PYTHON, SCRIPTS, capture, require, write_script
+from tests.capturing import PYTHON, SCRIPTS, capture, require, require_interpreter, write_script
 from workbench.model.job import Job
 from workbench.model.kernel import Backend, Category
 from workbench.model.tuning import Outcome, TrialStatus, Verdict
@@ -30,7 +30,7 @@ BYTES = {
 
 @pytest.fixture(scope="module")
 def interpreted(tmp_path_factory):
-    require("triton")
+    require_interpreter()
     return capture(tmp_path_factory.mktemp("interpreted"), SCRIPT, "triton", steps=2)
 
 

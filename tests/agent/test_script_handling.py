@@ -7,7 +7,17 @@ import uuid
 
 import pytest
 
-from tests.capturing import PYTHON, Captured, capture, line_of, processes_marked, wait_until, write_script
+from tests.capturing import (
+    PYTHON,
+    Captured,
+    capture,
+    line_of,
+    processes_marked,
+    require_eager_lines,
+    unexpected,
+    wait_until,
+    write_script,
+)
 from tests.support import free_port, run_workbench
 from workbench.analysis.memory import peak
 from workbench.model.errors import CancelledError, ScriptError
@@ -34,6 +44,7 @@ def count(run, op):
 
 
 def test_module_calls_are_steps_and_eager_memory_has_lines(tmp_path):
+    require_eager_lines()
     script = script_with_model(
         tmp_path,
         """
@@ -57,6 +68,7 @@ def test_module_calls_are_steps_and_eager_memory_has_lines(tmp_path):
 
 @pytest.mark.parametrize("steps", [1, 20])
 def test_the_first_step_has_lines_after_a_set_up_too_long_to_follow(tmp_path, steps):
+    require_eager_lines()
     script = script_with_model(
         tmp_path,
         f"""
@@ -76,6 +88,7 @@ def test_the_first_step_has_lines_after_a_set_up_too_long_to_follow(tmp_path, st
 
 
 def test_weights_keep_their_line_after_a_heavy_import(tmp_path, monkeypatch):
+    require_eager_lines()
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "heavy.py").write_text("for _ in range(400_000):\n    pass")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
@@ -91,6 +104,23 @@ def test_weights_keep_their_line_after_a_heavy_import(tmp_path, monkeypatch):
     [history] = capture(tmp_path, script).run.memory
     largest = history.sites[history.allocations.site[history.allocations.size.argmax()]]
     assert largest.user_frame.line == line_of(script, "weights")
+
+
+def test_a_debugger_keeps_its_hook_and_the_run_says_why_it_has_no_lines(tmp_path):
+    require_eager_lines()
+    script = script_with_model(
+        tmp_path,
+        """
+        import sys
+        def debugger(*_): pass
+        sys.settrace(debugger)
+        while True:
+            model(x)
+            assert sys.gettrace() is debugger
+        """,
+    )
+    [warning] = capture(tmp_path, script, steps=2).run.info.warnings
+    assert "no source lines" in warning and "debugger" in warning
 
 
 def test_the_optimizer_wins_over_evaluation_and_accumulation(tmp_path):
@@ -136,7 +166,7 @@ def test_a_script_with_no_loop_is_recorded_whole(tmp_path):
 def test_a_short_loop_says_that_its_time_is_profiled(tmp_path):
     info = capture(tmp_path, script_with_model(tmp_path, "for _ in range(6): model(x)")).run.info
     assert (len(info.steps), info.step_time_source) == (3, "profiled")
-    assert "profiler's cost" in info.warnings[0]
+    assert "profiler's cost" in unexpected(info.warnings)[0]
 
 
 def test_steps_that_turn_slow_after_the_recording_put_the_step_time_in_doubt(tmp_path):
@@ -197,7 +227,7 @@ def test_data_loading_is_neither_the_step_nor_left_under_the_profiler(tmp_path, 
 def test_torchscript_modules_are_steps_too(tmp_path):
     script = script_with_model(tmp_path, "traced = torch.jit.trace(model, x)\nfor _ in range(20): traced(x)")
     info = capture(tmp_path, script).run.info
-    assert (len(info.steps), info.warnings) == (5, [])
+    assert (len(info.steps), unexpected(info.warnings)) == (5, [])
 
 
 def test_the_scripts_own_profiler_still_works(tmp_path):
@@ -286,7 +316,7 @@ def test_a_moved_private_api_costs_one_feature(tmp_path):
     )
     info = capture(tmp_path, script).run.info
     assert len(info.steps) == 5
-    assert [warning.partition(" failed")[0] for warning in info.warnings] == ["Listing graph breaks"]
+    assert [warning.partition(" failed")[0] for warning in unexpected(info.warnings)] == ["Listing graph breaks"]
 
 
 def test_cancelling_ends_the_script_and_its_children(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.capturing import PYTHON, capture, write_script
+from tests.capturing import PYTHON, capture, require_eager_lines, write_script
 from tests.support import ROOT, make_blocks, make_run, make_timeline
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import Kind, find, tuning_reach
@@ -129,6 +129,7 @@ def test_graph_breaks_recompiles_and_leaks_of_a_real_script(tmp_path, arguments)
     if arguments:
         assert kinds(run) == []
         return
+    require_eager_lines()
     assert kinds(run) == [Kind.MEMORY_GROWTH, Kind.GRAPH_BREAK, Kind.RECOMPILE]
     assert only(run, Kind.GRAPH_BREAK).place.frame.line == line_with(script, "# breaks")
     assert only(run, Kind.MEMORY_GROWTH).place.frame.line == line_with(script, "# leaks")

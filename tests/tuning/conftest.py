@@ -2,12 +2,12 @@ import uuid
 
 import pytest
 
-from tests.capturing import SCRIPTS, capture, processes_marked, require, wait_until
+from tests.capturing import SCRIPTS, capture, processes_marked, require_interpreter, wait_until
 
 
 @pytest.fixture(scope="session")
 def captured(tmp_path_factory):
-    require("triton")
+    require_interpreter()
     return capture(tmp_path_factory.mktemp("faulty"), SCRIPTS / "faulty_kernels.py", steps=2)
 
 

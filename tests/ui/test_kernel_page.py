@@ -1,7 +1,7 @@
 import pytest
 from PySide6.QtTest import QTest
 
-from tests.capturing import capture, require, write_script
+from tests.capturing import capture, require_interpreter, write_script
 from tests.support import make_run
 from tests.ui.driving import answer, answer_file_dialog, choose, click, press, settle_window
 from workbench.model.kernel import Argument, Backend, Case, Replay, Resources
@@ -115,7 +115,7 @@ def test_verify_warns_first_and_shows_the_stored_result(new_window, foreign):
 
 @pytest.mark.capture
 def test_the_tools_on_a_real_kernel(new_window, tmp_path):
-    require("triton")
+    require_interpreter()
     path = capture(tmp_path, write_script(tmp_path, SCRIPT)).path
     Session.open(path).set_outcome(1, Outcome(0, Verdict.FASTER, {"BLOCK": 128}, 2000.0, 1000.0))
     window, page = open_page(new_window, path)

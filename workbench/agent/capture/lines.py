@@ -23,6 +23,7 @@ from .patching import hide_from_dynamo, without_compile
 _EVENT_BUDGET = 3_000_000
 _LINE_COST = 15  # against a call that is not traced further
 _NO_SOURCE = re.compile(r"c[a-z2-7]{51}\.py$|^<(?!ipython)")
+_TRACING_KEEPS_TENSORS = sys.version_info[:2] < (3, 11)  # it copies each frame's locals
 
 
 class LineMarker:
@@ -51,8 +52,7 @@ class LineMarker:
         self.pause()
 
     def resume(self) -> None:
-        # Before 3.11, tracing copies each frame's locals, which would keep tensors alive.
-        if self._budget <= 0 or sys.gettrace() is not None or sys.version_info[:2] < (3, 11):
+        if self._budget <= 0 or sys.gettrace() is not None or _TRACING_KEEPS_TENSORS:
             return
         frames = self._user_frames(sys._getframe())
         for frame in frames:
@@ -66,6 +66,14 @@ class LineMarker:
         if self._is_tracing and sys.gettrace() == self._on_call:
             self._is_tracing = False
             sys.settrace(None)
+
+    def obstacle(self) -> str | None:
+        """Why lines cannot be followed, if they cannot."""
+        if _TRACING_KEEPS_TENSORS:
+            return "that needs Python 3.11 or later"
+        if sys.gettrace() not in (None, self._on_call):
+            return "a debugger or coverage tool is tracing the script"
+        return None
 
     def call_module(self, call: Callable[[], Any], module: Any, is_outermost: bool) -> Any:
         if is_outermost and id(module) not in self._module_marks:

@@ -304,6 +304,8 @@ class Recorder:
         self._has_saved, self._opening = True, None
         spool = self._spool
         spool.progress("Saving the recording")
+        if obstacle := self._lines.obstacle():
+            spool.warn(f"Ops outside compiled code have no source lines: {obstacle}.")
         spool.path("timing.json").unlink(missing_ok=True)
         with spool.feature("Profiling"):
             trace.save(spool.path("trace.json"))
