@@ -58,6 +58,11 @@ def is_on_cpu(info: RunInfo) -> bool:
     return info.device is not None and info.device.type == "cpu"
 
 
+def is_eager_on_cpu(info: RunInfo) -> bool:
+    """Such a run has no kernels, and a kernel time of "0 ns" would read as if it did no work."""
+    return is_on_cpu(info) and info.kernel_launches == 0
+
+
 def is_interpreted(info: RunInfo) -> bool:
     return info.settings.get("interpreted") == "True"
 

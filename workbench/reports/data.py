@@ -11,7 +11,7 @@ from workbench.analysis.data_sheets import roof_of
 from workbench.analysis.findings import Finding, find, step_note, tuning_reach
 from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
-from workbench.analysis.roofline import Efficiency, efficiency, is_on_cpu
+from workbench.analysis.roofline import Efficiency, efficiency, is_eager_on_cpu, is_on_cpu
 from workbench.analysis.timeline import OpTotal, op_totals
 from workbench.analysis.tuning import has_failed, saved_ns, speedup_of
 from workbench.model.kernel import Kernel
@@ -111,8 +111,7 @@ class RunReport:
 
     @property
     def has_kernel_totals(self) -> bool:
-        """Eager code on a CPU has no kernels, and "0 ns" would read as if it did no work."""
-        return self.info.kernel_launches is not None and (bool(self.info.kernel_launches) or not self.ops)
+        return self.info.kernel_launches is not None and not is_eager_on_cpu(self.info)
 
     def share(self, total_ns: int) -> float | None:
         """Of the time of all kernels."""

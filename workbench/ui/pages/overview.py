@@ -5,7 +5,7 @@ from datetime import datetime
 
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 
-from workbench.analysis.roofline import is_on_cpu
+from workbench.analysis.roofline import is_eager_on_cpu
 from workbench.model.run import RunInfo
 from workbench.model.units import UNKNOWN, format_bytes, format_time
 from workbench.reports.facts import roof_facts
@@ -112,7 +112,7 @@ class OverviewPage(View):
         self.figures["Step time"].set(format_time(info.step_time_ns), source)
         self.figures["Kernel time"].set(format_time(info.kernel_time_ns), launches)
         self.figures["Device busy"].set(format_time(info.device_busy_ns), recording)
-        if is_on_cpu(info) and info.kernel_launches == 0:
+        if is_eager_on_cpu(info):
             for title in ("Kernel time", "Device busy"):
                 self.figures[title].set(UNKNOWN, "eager ops only")
         self.figures["Peak memory"].set(format_bytes(fullest.peak_requested_bytes if fullest else None), reserved)
