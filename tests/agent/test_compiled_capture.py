@@ -220,3 +220,16 @@ def test_a_session_from_elsewhere_runs_nothing_unasked(captured, tmp_path):
         refused = run_workbench(command, path, env=elsewhere)
         assert (refused.returncode, "--trust" in refused.stderr) == (2, True)
     assert run_workbench("bench", path, "--kernel", "addmm", "--trust", env=elsewhere).returncode == 0
+
+
+def test_compiled_code_that_cannot_be_followed_is_not_passed_off_as_eager(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        scale = torch.compile(lambda x: x.sin() * 2, options={"cpp_wrapper": True})
+        while True:
+            scale(torch.ones(64))
+        """,
+    )
+    [warning] = unexpected(capture(tmp_path, script).run.info.warnings)
+    assert "could not be followed" in warning

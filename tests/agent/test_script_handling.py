@@ -123,6 +123,13 @@ def test_a_debugger_keeps_its_hook_and_the_run_says_why_it_has_no_lines(tmp_path
     assert "no source lines" in warning and "debugger" in warning
 
 
+@pytest.mark.parametrize("version", ["2.9.1", "2.15.0.dev1+cu130"])
+def test_an_unsupported_torch_is_named_in_the_run(tmp_path, version):
+    script = script_with_model(tmp_path, f"torch.__version__ = {version!r}\nwhile True: model(x)")
+    [warning] = unexpected(capture(tmp_path, script, steps=2).run.info.warnings)
+    assert warning.startswith(f"torch {version} is outside the supported range")
+
+
 def test_the_optimizer_wins_over_evaluation_and_accumulation(tmp_path):
     script = script_with_model(
         tmp_path,

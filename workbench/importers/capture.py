@@ -27,8 +27,10 @@ from workbench.model.job import Job
 from workbench.model.run import Run, RunInfo
 from workbench.model.timeline import EventKind, Step, Timeline
 from workbench.model.units import format_time
+from workbench.model.versions import torch_warning
 
 _DISTURBED = 1.5
+_GRAPH_CALL = "## Call CompiledFxGraph"
 
 
 def read_description(folder: Path) -> Description | None:
@@ -47,6 +49,7 @@ def read_capture(folder: Path, description: Description, job: Job) -> tuple[Run,
     info.compiler = description.compiler
     if run.timeline is not None:
         _join_timeline(run, run.timeline, description)
+        _note_unfollowed_graphs(info, run.timeline)
     if (snapshot := folder / "snapshot.pickle").exists():
         _add_snapshot(run, snapshot, description, job)
     if (error := folder / "error.txt").exists():
@@ -54,6 +57,8 @@ def read_capture(folder: Path, description: Description, job: Job) -> tuple[Run,
     _add_step_time(info, folder / "timing.json")
     if is_interpreted(info):
         info.warnings.append("Triton's interpreter ran the kernels, so their times say nothing about a GPU.")
+    if "torch" in info.versions and (warning := torch_warning(info.versions["torch"])):
+        info.warnings.append(warning)
 
     cases = [case for kernel in run.kernels if kernel.replay for case in kernel.replay.cases]
     keys = {storage.data for case in cases for storage in case.storages if storage.data}
@@ -126,6 +131,15 @@ def _count_graph_calls(info: RunInfo, marks: Marks, description: Description) ->
     for place in (description.calls[call].place for call in calls):
         if place.is_first and place.graph is not None and place.graph < len(info.compiler.graphs):
             info.compiler.graphs[place.graph].calls += 1
+
+
+def _note_unfollowed_graphs(info: RunInfo, timeline: Timeline) -> None:
+    """Checked against the profiler's own record, since a hook that is never reached raises no error."""
+    if any(name.startswith(_GRAPH_CALL) for name in timeline.names) and not (info.compiler and info.compiler.graphs):
+        info.warnings.append(
+            "Compiled code ran that could not be followed, as happens under cpp_wrapper. Its kernels have no source "
+            "and cannot be tuned, and on a CPU they are missing from the totals."
+        )
 
 
 def _without_marks(timeline: Timeline, marks: Marks, description: Description) -> Timeline:

@@ -1,6 +1,5 @@
 """Checks what profiling and tuning need, here or on a host, and says how to mend each fault."""
 
-import re
 import shlex
 from collections.abc import Callable
 
@@ -8,15 +7,14 @@ from workbench.model.checks import Check
 from workbench.model.errors import SetupError
 from workbench.model.job import Job
 from workbench.model.units import format_bytes
+from workbench.model.versions import NEWEST_TORCH, OLDEST_TORCH, TORCH_REQUIREMENT, release
 from workbench.services.ncu import NCU_MISSING, NCU_NOT_PERMITTED
 from workbench.services.places import Interpreter, Place
 from workbench.tuning.worker import receive_within
 from workbench.wire import Message
 
-_OLDEST_TORCH, _NEWEST_TORCH = (2, 11), (2, 14)
 _LIMIT_S = 180
 _OLDEST_TRITON = (3, 6)
-_TORCH_REQUIREMENT = "'torch>=2.11,<2.15'"
 
 Facts = dict[str, Message]
 
@@ -59,22 +57,18 @@ def _install(facts: Facts, requirement: str) -> str:
     return f"{shlex.quote(facts['python']['path'])} -m pip install {requirement}"
 
 
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
 def _has_gpu(facts: Facts) -> bool:
     return bool(facts["devices"].get("gpus"))
 
 
 def _torch(facts: Facts) -> Check:
-    torch, install = facts["torch"], _install(facts, _TORCH_REQUIREMENT)
+    torch, install = facts["torch"], _install(facts, shlex.quote(TORCH_REQUIREMENT))
     if "error" in torch:
         return Check("torch", "failed", torch["error"], f"Name the script's interpreter with --python, or: {install}")
     version = torch["version"]
-    if _release(version) < _OLDEST_TORCH:
+    if release(version) < OLDEST_TORCH:
         return Check("torch", "failed", f"{version} is too old", install)
-    if _release(version) > _NEWEST_TORCH:
+    if release(version) > NEWEST_TORCH:
         fix = f"A feature whose hook has moved is lost, with a warning. To avoid that: {install}"
         return Check("torch", "warning", f"{version} is newer than any that was tried", fix)
     return Check("torch", "ok", version)
@@ -82,7 +76,7 @@ def _torch(facts: Facts) -> Check:
 
 def _triton(facts: Facts) -> Check:
     triton = facts["triton"]
-    if "error" not in triton and _release(triton["version"]) >= _OLDEST_TRITON:
+    if "error" not in triton and release(triton["version"]) >= _OLDEST_TRITON:
         return Check("Triton", "ok", triton["version"])
     found = triton.get("error") or f"{triton['version']} is too old"
     if not _has_gpu(facts):
@@ -121,7 +115,7 @@ def _devices(facts: Facts) -> Check:
         return Check("Devices", "note", f"{cpu}; no GPU", "A CPU works too. For another machine's GPU, use --host.")
     if not devices["built_for"]:
         fix = "This torch is a CPU build. Install a GPU build: "
-        fix += _install(facts, f"--force-reinstall {_TORCH_REQUIREMENT}")
+        fix += _install(facts, f"--force-reinstall {shlex.quote(TORCH_REQUIREMENT)}")
     elif devices["visible"] in ("", "-1"):
         fix = "Unset CUDA_VISIBLE_DEVICES."
     else:

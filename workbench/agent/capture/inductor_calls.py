@@ -126,7 +126,7 @@ class InductorCalls:
     def attach(self) -> None:
         def load(original: Any, *args: Any, **kwargs: Any) -> Any:
             module = original(*args, **kwargs)
-            if hasattr(module, "call") and hasattr(module, "extern_kernels") and not hasattr(module, RUN):
+            if _is_graph(module) and not hasattr(module, RUN):
                 with self._guard:
                     self._adopt(module)
             return module
@@ -204,6 +204,11 @@ class InductorCalls:
             kernel = self._log.kernel(definition.statement, lambda: _describe_other(call.target, definition, generated))
             names, roles = _other_parameters(definition)
         return _GeneratedSite(kernel, place, call=call, names=names, roles=roles)
+
+
+def _is_graph(module: ModuleType) -> bool:
+    """A kernel's own module can have a `call` too. Newer torch imports extern_kernels only where it is used."""
+    return hasattr(module, "call") and (hasattr(module, "extern_kernels") or hasattr(module, "Runner"))
 
 
 def _allocation_mark(module_number: int, line: int) -> int:
