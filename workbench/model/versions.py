@@ -3,7 +3,7 @@
 import re
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 14)
-TORCH_REQUIREMENT = "torch>=2.11,<2.15"
+TORCH_REQUIREMENT = f"torch>={OLDEST_TORCH[0]}.{OLDEST_TORCH[1]},<{NEWEST_TORCH[0]}.{NEWEST_TORCH[1] + 1}"
 
 
 def release(version: str) -> tuple[int, ...]:
