@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from ..wire import Wire
+from .bytecode import keep_bytecode
 from .checkup import report_checkup
 from .host import serve_host
 from .ncu import run_ncu
@@ -18,6 +19,7 @@ from .watchdog import die_when_closed
 
 def main(role: str, cache: Path, reader: IO[bytes], writer: IO[bytes]) -> None:
     wire = Wire(reader, writer)
+    keep_bytecode(cache)
     if role == "host":
         serve_host(wire)
     elif role == "supervise":
