@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def optimize(
     target: SessionTarget,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long all of it should take.")] = 240.0,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long all of it should take.")] = 180.0,
     allow_lossy: Annotated[bool, typer.Option("--allow-lossy", help="Also try settings that trade precision.")] = False,
     own: Annotated[
         list[str] | None,

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 _TUNING_SHARE = 0.1  # the least
 # What each closing stage costs, in reruns of the script.
-_PROFILE_RERUNS = 1.5
+_PROFILE_OR_PAIR_RERUNS = 2  # to profile a winner's build or, with none, a further pair to prove a small gain
 _POOL_START_RERUNS = 1
+_WINNERS_COMPILE_RERUNS = 1
 _FEWEST_PAIRS, _MOST_PAIRS = 2, 3
 
 
@@ -23,7 +24,7 @@ class Budget:
 
     @property
     def for_options_s(self) -> float:
-        return self._spare_s - _PROFILE_RERUNS * self.rerun_s - _TUNING_SHARE * self._total_s
+        return self._spare_s - _PROFILE_OR_PAIR_RERUNS * self.rerun_s - _TUNING_SHARE * self._total_s
 
     @property
     def for_tuning_s(self) -> float:
@@ -32,7 +33,7 @@ class Budget:
 
     @property
     def pairs_to_verify(self) -> int:
-        return _MOST_PAIRS if self._left_s > 2 * _MOST_PAIRS * self.rerun_s else _FEWEST_PAIRS
+        return _MOST_PAIRS if self._left_s >= self._verifying_s(_MOST_PAIRS) else _FEWEST_PAIRS
 
     @property
     def _left_s(self) -> float:
@@ -40,4 +41,7 @@ class Budget:
 
     @property
     def _spare_s(self) -> float:
-        return self._left_s - (_POOL_START_RERUNS + 2 * _FEWEST_PAIRS) * self.rerun_s
+        return self._left_s - _POOL_START_RERUNS * self.rerun_s - self._verifying_s(_FEWEST_PAIRS)
+
+    def _verifying_s(self, pairs: int) -> float:
+        return (2 * pairs + _WINNERS_COMPILE_RERUNS) * self.rerun_s

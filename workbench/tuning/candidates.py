@@ -15,7 +15,7 @@ from workbench.model.results import Settings
 from workbench.model.run import Run
 from workbench.resources import resource_path
 
-DEFAULT_BUDGET_S = 240.0
+DEFAULT_BUDGET_S = 180.0
 _SMALL_KERNEL_NS = 5000
 _FUNCTIONS = ("torch.set_num_threads", "torch.set_float32_matmul_precision")
 _SETTING = re.compile(r"torch\.(_inductor\.config|_dynamo\.config|backends)(\.[A-Za-z]\w*)+")
