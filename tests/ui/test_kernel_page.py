@@ -82,6 +82,14 @@ def test_figures_stages_and_the_cubin(new_window, foreign, tmp_path):
     assert (tmp_path / "add.cubin").read_bytes() == b"\x7fELF"
 
 
+def test_a_long_name_keeps_both_ends_in_the_chooser(new_window, foreign):
+    _, page = open_page(new_window, foreign.path)
+    page.chooser.setItemText(page.chooser.currentIndex(), f"start{'_fused' * 100}_17")
+    shown = page.chooser.shown_text()
+    assert (shown[:5], shown[-3:]) == ("start", "_17")
+    assert page.chooser.fontMetrics().horizontalAdvance(shown) < page.chooser.width()
+
+
 def test_an_edit_outlasts_a_look_at_another_kernel_and_runs_only_with_trust(new_window, foreign):
     window, page = open_page(new_window, foreign.path)
     assert not page.source.run_button.isEnabled()

@@ -258,6 +258,14 @@ def test_the_overview_doubts_an_unsteady_step_and_gives_eager_cpu_code_no_kernel
     assert (figures["Kernel time"].value.text(), figures["Step time"].note.text()) == ("–", "unsteady: see below")
 
 
+def test_the_overview_does_not_deny_the_steps_of_a_snapshot(new_window, samples):
+    window = new_window(samples / "h100" / "gpt2_train.snapshot.pickle.gz")
+    window.state.show_page("overview")
+    settle_window(window)
+    assert len(window.state.run.info.steps) == 2
+    assert window.tabs.pages["overview"].figures["Step time"].note.text() == "its steps are not timed"
+
+
 def test_every_empty_page_says_why(new_window, save):
     window = new_window(save(Run(RunInfo("nothing", "trace"))))
     for page in ("timeline", "kernels", "kernel", "bandwidth", "charts", "memory", "compiler", "tuning"):

@@ -12,6 +12,7 @@ from workbench.model.timeline import DEVICE_WORK, EventKind, Timeline
 
 TimeRange = tuple[int, int]
 
+COMPILED_GRAPH_CALL = "## Call CompiledFxGraph"  # how the profiler names it
 GRAPH_LAUNCH = re.compile(r"\w*GraphLaunch")
 BLOCKING_CALL = re.compile(r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(DtoH|HtoD|WithStream)?)(_\w+)?$")
 _FILE_AND_LINE = re.compile(r"(.+):(\d{1,9})")

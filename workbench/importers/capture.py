@@ -12,7 +12,7 @@ from workbench.analysis.memory import summarize
 from workbench.analysis.roofline import is_interpreted
 from workbench.analysis.statistics import is_unsteady, typical_step_ns
 from workbench.analysis.steps import step_times
-from workbench.analysis.timeline import launch_time_ns, on_device
+from workbench.analysis.timeline import COMPILED_GRAPH_CALL, launch_time_ns, on_device
 from workbench.importers import capture_marks
 from workbench.importers.capture_description import Description
 from workbench.importers.capture_kernels import build_kernels
@@ -30,7 +30,6 @@ from workbench.model.units import format_time
 from workbench.model.versions import torch_warning
 
 _DISTURBED = 1.5
-_GRAPH_CALL = "## Call CompiledFxGraph"
 
 
 def read_description(folder: Path) -> Description | None:
@@ -135,7 +134,9 @@ def _count_graph_calls(info: RunInfo, marks: Marks, description: Description) ->
 
 def _note_unfollowed_graphs(info: RunInfo, timeline: Timeline) -> None:
     """Checked against the profiler's own record, since a hook that is never reached raises no error."""
-    if any(name.startswith(_GRAPH_CALL) for name in timeline.names) and not (info.compiler and info.compiler.graphs):
+    if any(name.startswith(COMPILED_GRAPH_CALL) for name in timeline.names) and not (
+        info.compiler and info.compiler.graphs
+    ):
         info.warnings.append(
             "Compiled code ran that could not be followed, as happens under cpp_wrapper. Its kernels have no source "
             "and cannot be tuned, and on a CPU they are missing from the totals."

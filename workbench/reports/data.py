@@ -12,7 +12,7 @@ from workbench.analysis.findings import Finding, find, step_note, tuning_reach
 from workbench.analysis.memory import Holder, levels, summarize
 from workbench.analysis.memory_overview import Alert, MemoryOverview, device_label
 from workbench.analysis.roofline import Efficiency, efficiency, is_eager_on_cpu, is_on_cpu
-from workbench.analysis.timeline import OpTotal, op_totals
+from workbench.analysis.timeline import COMPILED_GRAPH_CALL, OpTotal, op_totals
 from workbench.analysis.tuning import has_failed, saved_ns, speedup_of
 from workbench.model.kernel import Kernel
 from workbench.model.results import Benchmark, Counters, Optimization, Verification
@@ -29,7 +29,7 @@ from workbench.reports.measured import (
 
 CURVE_POINTS = 480
 # Their own time is that of the kernels inside them, which are listed apart.
-_COMPILED = re.compile(r"CompiledFunction|Torch-Compiled Region|## Call CompiledFxGraph")
+_COMPILED = re.compile(f"CompiledFunction|Torch-Compiled Region|{COMPILED_GRAPH_CALL}")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ NO_FINDINGS = "None of the known troubles shows in this recording."
 
 def step_time_note(info: RunInfo) -> str:
     if info.step_time_ns is None:
-        return "no steps were found"
+        return "its steps are not timed" if info.steps else "no steps were found"
     if info.step_time_source == "unprofiled":
         return "measured without the profiler" + ", but unsteady" * bool(info.step_doubt)
     return "measured under the profiler, which slows it"

@@ -21,7 +21,7 @@ from workbench.ui.widgets.empty import ContentOrEmpty
 from workbench.ui.widgets.facts import FactsView
 from workbench.ui.widgets.files import ask_and_write
 from workbench.ui.widgets.split import split
-from workbench.ui.widgets.text import Bar, button, one_line, plain_tooltip, stack_vertically
+from workbench.ui.widgets.text import Bar, ElidedComboBox, button, one_line, plain_tooltip, stack_vertically
 from workbench.ui.widgets.view import View
 
 _JOB = "kernel results"
@@ -35,7 +35,7 @@ class KernelPage(View):
         self.index = 0  # of the kernel on show: the selected one, or at first the costliest with source
         self._run: Run | None = None
         self._breakdown: Breakdown | None = None
-        self.chooser = QComboBox(maxVisibleItems=20, minimumContentsLength=12)
+        self.chooser = ElidedComboBox(maxVisibleItems=20, minimumContentsLength=12)
         self.chooser.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.chooser.setAccessibleName("Kernel")
         self.chooser.activated.connect(state.select_kernel)

@@ -32,7 +32,7 @@ from workbench.ui.widgets.text import Bar, ElidedLabel, one_line, plain_tooltip,
 from workbench.ui.widgets.view import View
 
 TOTAL_WIDTH = 80
-VALUE_WIDTH = 150
+VALUE_WIDTH = 180
 TICK_SPACING_PX = 100
 ORDERS: dict[str, Callable[[Kernel], float]] = {
     "Costliest first": lambda kernel: -kernel.total_ns,
@@ -113,7 +113,7 @@ class BandwidthChart(QWidget):
         painter.setPen(QColor(theme.colors.muted))
         painter.drawText(line, LEFT, "Kernel")
         painter.drawText(line, RIGHT, "Total time")
-        heading = "Achieved · of the roof" if self.roof else "Achieved"
+        heading = "Achieved · of memory roof" if self.roof else "Achieved"
         painter.drawText(QRect(0, self.row_height, self.width() - 10, self.row_height), RIGHT, heading)
         for tick in range(int(self._largest / step) + 1):
             x = self.x_of(tick * step)

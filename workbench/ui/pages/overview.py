@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 from workbench.analysis.roofline import is_eager_on_cpu
 from workbench.model.run import RunInfo
 from workbench.model.units import UNKNOWN, format_bytes, format_time
-from workbench.reports.facts import roof_facts
+from workbench.reports.facts import roof_facts, step_time_note
 from workbench.ui.state import State
 from workbench.ui.theme import theme
 from workbench.ui.widgets.facts import Fact, Facts, FactsView
@@ -16,11 +16,7 @@ from workbench.ui.widgets.text import ElidedLabel, Label, stack_vertically
 from workbench.ui.widgets.view import View
 
 MARGIN = 18
-_STEP_SOURCES = {
-    "unprofiled": "with the profiler off",
-    "profiled": "slowed by the profiler",
-    None: "no steps were found",
-}
+_STEP_SOURCES = {"unprofiled": "with the profiler off", "profiled": "slowed by the profiler"}
 
 
 class Figure(QFrame):
@@ -108,11 +104,13 @@ class OverviewPage(View):
         reserved = "requested" if fullest else ""
         if fullest and fullest.reserved_bytes is not None:
             reserved = f"{format_bytes(fullest.reserved_bytes)} reserved at the end"
-        source = "unsteady: see below" if info.step_doubt else _STEP_SOURCES[info.step_time_source]
-        self.figures["Step time"].set(format_time(info.step_time_ns), source)
+        source = _STEP_SOURCES[info.step_time_source] if info.step_time_source else step_time_note(info)
+        self.figures["Step time"].set(
+            format_time(info.step_time_ns), "unsteady: see below" if info.step_doubt else source
+        )
         self.figures["Kernel time"].set(format_time(info.kernel_time_ns), launches)
         self.figures["Device busy"].set(format_time(info.device_busy_ns), recording)
         if is_eager_on_cpu(info):
             for title in ("Kernel time", "Device busy"):
-                self.figures[title].set(UNKNOWN, "eager ops only")
+                self.figures[title].set(UNKNOWN, "no kernels were seen")
         self.figures["Peak memory"].set(format_bytes(fullest.peak_requested_bytes if fullest else None), reserved)
