@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 
@@ -21,6 +22,17 @@ def test_the_interval_between_runs_is_students():
     estimate = speedup_between_runs([math.exp(x) for x in (0.9, 1.0, 1.1)], [math.exp(x) for x in (-0.1, 0, 0.1)])
     assert math.log(estimate.value) == pytest.approx(1)
     assert math.log(estimate.high) - 1 == pytest.approx(2.776 * 0.1 * math.sqrt(2 / 3))
+
+
+@pytest.mark.parametrize("drift", [0, 0.005, 0.01, 0.02, 0.2])
+def test_two_earlier_baselines_beside_two_pairs_make_few_false_gains_at_any_drift(drift):
+    noise = random.Random(0)
+
+    def runs(count, level=1.0):
+        return [noise.gauss(level, 0.005) for _ in range(count)]
+
+    gains = [speedup_between_runs(runs(2, 1 + drift) + runs(2), runs(2)).low > 1 for _ in range(2000)]
+    assert sum(gains) / len(gains) <= 0.05
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,11 @@ def run(argv, **environment):
     done = subprocess.run(
         [sys.executable, *map(str, argv)], env=os.environ | environment, capture_output=True, text=True
     )
+    seconds = time.perf_counter() - start
+    print(f"{seconds:.1f} s: {' '.join(map(str, argv))}", file=sys.stderr, flush=True)  # all that a cut-off run leaves
     if done.returncode:
         sys.exit(f"{argv} failed:\n{done.stderr[-3000:]}")
-    return done.stdout, time.perf_counter() - start
+    return done.stdout, seconds
 
 
 def compare(workloads, name, folder, sides):

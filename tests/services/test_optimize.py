@@ -13,7 +13,7 @@ from workbench.tuning.candidates import parse_candidate, read_candidates
 
 # The script plays a compiler whose options have known effects, so that no verdict depends on this machine's noise.
 OBEDIENT = """
-    import time
+    import os, time
     import torch._inductor.config as options
 
     assert not options.freezing, "this one crashes"
@@ -21,6 +21,8 @@ OBEDIENT = """
     if options.force_shape_pad:
         model.bias.data += 1
     pause = 0.02 if options.combo_kernels or options.force_shape_pad else 0.1
+    if os.path.exists("busy"):
+        pause *= 2
     for _ in range(14):
         model(torch.ones(4))
         time.sleep(pause)
@@ -54,16 +56,28 @@ def test_candidates_that_crash_lie_or_do_not_exist_are_results_and_the_winner_is
     )
     assert done.returncode == 0, done.stderr
     assert "will happen again" in done.stderr
+    assert "Profile again" not in " ".join(done.stderr.split())
     result = json.loads(done.stdout)
     statuses = [candidate["status"] for candidate in result["candidates"]]
     assert statuses == ["baseline", "baseline", "failed", "wrong", "skipped", "skipped", "faster", "failed", "skipped"]
     assert "this one crashes" in result["candidates"][2]["message"]
     assert result["settings"] == {"torch._inductor.config.combo_kernels": True}
     assert (result["verification"]["verdict"], result["verification"]["outputs"]) == ("faster", "identical")
+    assert (result["verification"]["pairs"], result["verification"]["earlier_runs"]) == (3, 0)
     assert Session.open(path).results(1, Optimization.KIND, Optimization)[0].run == result["run"] == 2
 
     assert run_workbench("export", path, "-o", tmp_path / "tuned.py").returncode == 0
     assert "'torch._inductor.config.combo_kernels': True" in (tmp_path / "tuned.py").read_text()
+
+
+def test_a_short_budget_counts_the_baselines_and_a_profile_from_a_busy_machine_is_doubted(tmp_path):
+    (tmp_path / "busy").touch()
+    path = capture(tmp_path, write_script(tmp_path, OBEDIENT)).path
+    (tmp_path / "busy").unlink()
+    done = run_workbench("optimize", path, "--try", "combo_kernels=true", "--budget", "1")
+    assert done.returncode == 0, done.stderr
+    assert "Profile again" in " ".join(done.stderr.split())
+    assert "from 4 untuned and 2 tuned runs" in " ".join(done.stdout.split())
 
 
 def test_settings_are_parsed_and_kept_to_torchs_own():

@@ -23,7 +23,7 @@ def spend(total_s, rerun_s, share_of_options=1, longest_tuning_s=1e9, has_winner
 def test_stages_that_use_all_they_are_given_end_on_time(total_s, rerun_s, share_of_options):
     stages = spend(total_s, rerun_s, share_of_options)
     assert sum(stages.values()) == pytest.approx(total_s)
-    assert round(stages["tuning"], 6) >= total_s / 10
+    assert round(stages["tuning"], 6) >= round(total_s / 6, 6)
 
 
 def test_time_to_spare_buys_a_third_pair():
@@ -31,8 +31,8 @@ def test_time_to_spare_buys_a_third_pair():
 
 
 def test_with_no_winner_to_profile_that_time_buys_the_third_pair():
-    stages = spend(240, 10, longest_tuning_s=24, has_winner=False)
-    assert (stages["verify"], sum(stages.values())) == (60, 240)
+    stages = spend(240, 10, longest_tuning_s=39, has_winner=False)
+    assert (stages["verify"], sum(stages.values())) == (60, 239)
 
 
 @pytest.mark.parametrize("longest_tuning_s", range(0, 240, 5))
@@ -41,5 +41,5 @@ def test_the_third_pair_never_overruns(longest_tuning_s):
 
 
 def test_a_budget_that_is_too_short_still_tunes_and_verifies():
-    stages = spend(10, 15)
+    stages = spend(6, 15)
     assert (stages["options"], stages["tuning"], stages["verify"]) == (0, 1, 60)

@@ -39,4 +39,4 @@ def verification_json(result: "Verification") -> dict[str, Any]:
 
     names = ("verdict", "speedup", "speedup_interval", "pairs", "applied", "missed", "outputs", "outputs_detail")
     times = {"before_us": to_microseconds(result.before_ns), "after_us": to_microseconds(result.after_ns)}
-    return {**times, **{name: getattr(result, name) for name in names}}
+    return {**times, **{name: getattr(result, name) for name in names}, "earlier_runs": result.earlier_runs}

@@ -93,6 +93,7 @@ class Verification(msgspec.Struct, omit_defaults=True):
     outputs: Literal["identical", "within_noise", "different", "not_comparable"]
     outputs_detail: str
     is_blank: bool = False  # there was nothing to apply
+    earlier_runs: int = 0  # untuned ones that count beside the pairs: `optimize`'s baselines
 
 
 class OptionTrial(msgspec.Struct, omit_defaults=True):

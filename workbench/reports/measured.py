@@ -85,10 +85,13 @@ def verification_lines(result: Verification) -> list[str]:
     low, high = result.speedup_interval
     missed = f" Not applied: {', '.join(result.missed)}." if result.missed else ""
     count = len(result.applied) + len(result.missed)
+    runs = f"{result.pairs} runs of each"
+    if result.earlier_runs:
+        runs = f"{result.pairs + result.earlier_runs} untuned and {result.pairs} tuned runs"
     return [
         *(["Nothing was tuned, so both sides ran the same code, and any difference is noise."] * result.is_blank),
         f"{_VERDICTS[result.verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
-        f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {result.pairs} runs of each).",
+        f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {runs}).",
         *([f"Configs that really ran: {len(result.applied)} of {count}.{missed}"] if count else []),
         f"Results: {result.outputs.replace('_', ' ')}. {result.outputs_detail}".strip(),
     ]

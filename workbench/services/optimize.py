@@ -12,6 +12,7 @@ from workbench.model.errors import InputError, ScriptError
 from workbench.model.job import Job, Notice
 from workbench.model.results import Optimization, OptionTrial, OptionTried, Settings
 from workbench.model.tuning import Verdict
+from workbench.model.units import format_time
 from workbench.reports.tuned_script import render_settings
 from workbench.services.places import Place
 from workbench.services.profile import ProfileOptions, profile
@@ -27,6 +28,7 @@ from workbench.tuning.candidates import DEFAULT_BUDGET_S, Candidate, promise, re
 _LEAST_GAIN = {"cuda": 0.01, "cpu": 0.05}
 _CONTROL_MARGIN = 2
 _LEAST_PROMISE = 0.001
+_MOST_DISAGREEMENT = 1.2
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
     summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", budget.fraction))
     result.untried_kernels = summary.untried
     if settings or any(outcome.verdict is Verdict.FASTER for _, outcome in summary.kernels):
-        checking = VerifyOptions(budget.pairs_to_verify, trust=True, place=options.place)
+        pairs = budget.pairs_to_verify
+        # Two pairs alone prove no small gain. Beside three, a drift since the baselines could pass for one.
+        earlier = search.baselines if pairs == len(search.baselines) else []
+        checking = VerifyOptions(pairs, trust=True, place=options.place, earlier=earlier)
         result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", budget.fraction))
     result.run = tuned_run
 
@@ -84,10 +89,10 @@ class _Search:
         self.result = Optimization()
         self.rerunner = Rerunner(run, options.place, job)
         self.budget = Budget(options.budget_s)
+        self.baselines: list[Rerun] = []
         self._run = run
         self._options = options
         self._job = job
-        self._baselines: list[Rerun] = []
 
     def find_best(self) -> OptionTrial | None:
         candidates = self._ordered_candidates()
@@ -95,9 +100,10 @@ class _Search:
         for name in ("baseline", "control"):
             started = time.monotonic()
             asked = [setting for candidate in candidates for setting in candidate.settings]
-            self._baselines.append(self.rerunner.rerun(None, name.capitalize(), self.budget.fraction, asked))
+            self.baselines.append(self.rerunner.rerun(None, name.capitalize(), self.budget.fraction, asked))
             self.budget.rerun_s = time.monotonic() - started
-            self._keep(self._measured(OptionTrial(name, "baseline"), self._baselines[-1]))
+            self._keep(self._measured(OptionTrial(name, "baseline"), self.baselines[-1]))
+        self._check_profiled_step()
         trials = [self._consider(candidate) for candidate in candidates]
         winners = sorted((trial for trial in trials if trial.status == "faster"), key=lambda trial: trial.step_ns or 0)
         combined: Settings = {}
@@ -108,6 +114,20 @@ class _Search:
         together = self._try(Candidate("combined", combined, lossy=any(winner.lossy for winner in winners)), None)
         is_best = together.status == "faster" and (together.step_ns or 0) < (winners[0].step_ns or 0)
         return together if is_best else winners[0]
+
+    def _check_profiled_step(self) -> None:
+        info = self._run.info
+        if info.applied or info.step_time_source != "unprofiled" or not info.step_time_ns:
+            return
+        fast, slow = sorted(baseline.step_ns for baseline in self.baselines)
+        if not fast / _MOST_DISAGREEMENT < info.step_time_ns < slow * _MOST_DISAGREEMENT:
+            self._job.emit(
+                Notice(
+                    f"Warning: the profile's step took {format_time(info.step_time_ns)}, but the baselines' take "
+                    f"{format_time(fast)} and {format_time(slow)}. Gains are judged against these. Profile again "
+                    "before you rely on its findings."
+                )
+            )
 
     def _ordered_candidates(self) -> list[Candidate]:
         run = self._run.session.load_run(self._run.id)
@@ -123,7 +143,7 @@ class _Search:
         return [with_core_counts(candidate, cores) for candidate in chosen]
 
     def _consider(self, candidate: Candidate) -> OptionTrial:
-        current = self._baselines[0].current
+        current = self.baselines[0].current
         tried = [trial for trial in self.result.trials if trial.status not in ("baseline", "skipped")]
         limit_s, rerun_s = self.budget.for_options_s, self.budget.rerun_s
         compile_s = max(self._run.info.compiler.compile_s or 0, rerun_s / 2) if self._run.info.compiler else 0
@@ -168,8 +188,8 @@ class _Search:
 
     def _judge(self, trial: OptionTrial, rerun: Rerun) -> None:
         rounding = rounding_allowed(self._run.kernels, trial.lossy)
-        agreement = judge_agreement([baseline.results for baseline in self._baselines], [rerun.results], rounding)
-        fast, slow = sorted(baseline.step_ns for baseline in self._baselines)
+        agreement = judge_agreement([baseline.results for baseline in self.baselines], [rerun.results], rounding)
+        fast, slow = sorted(baseline.step_ns for baseline in self.baselines)
         margin = 1 + max(_LEAST_GAIN[self._run.device.type], _CONTROL_MARGIN * (slow / fast - 1))
         typical = (fast + slow) / 2
         trial.outputs, trial.speedup = agreement.grade, typical / rerun.step_ns

@@ -1,5 +1,6 @@
 """Reruns the script with and without the tuned settings, and reports what really changed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +24,7 @@ class VerifyOptions:
     pairs: int = 3
     trust: bool = False
     place: Place = field(default_factory=Place)
+    earlier: Sequence[Rerun] = ()  # untuned reruns that were just made, to count beside the pairs
 
 
 def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: Job) -> Verification:
@@ -37,7 +39,7 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
     if not (winners or run.info.applied):
         job.emit(Notice("Tuning found nothing to apply, so this can only measure the noise between runs."))
     rerunner.announce(f"{count} times")
-    reruns: dict[bool, list[Rerun]] = {False: [], True: []}
+    reruns: dict[bool, list[Rerun]] = {False: [*options.earlier], True: []}
     for number in range(count):
         is_tuned = number % 4 in (1, 2)  # ABBA, so that a steady drift favours neither
         label = f"Rerun {number + 1} of {count}, {'tuned' if is_tuned else 'untuned'}"
@@ -67,12 +69,13 @@ def _conclude(run: CapturedRun, winners: list[Winner], untuned: list[Rerun], tun
         fmean(before) / speedup.value,
         speedup.value,
         (speedup.low, speedup.high),
-        len(before),
+        len(after),
         [winner.kernel.name for winner, did in zip(winners, ran, strict=True) if did],
         [winner.kernel.name for winner, did in zip(winners, ran, strict=True) if not did],
         agreement.grade,
         agreement.detail,
         is_blank=not (winners or run.info.applied),
+        earlier_runs=len(before) - len(after),
     )
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-_TUNING_SHARE = 0.1  # the least
+_TUNING_SHARE = 1 / 6  # the least
 # What each closing stage costs, in reruns of the script.
 _PROFILE_OR_PAIR_RERUNS = 2  # to profile a winner's build or, with none, a further pair to prove a small gain
 _POOL_START_RERUNS = 1
