@@ -12,13 +12,16 @@ import pytest
 from tests.capturing import PYTHON, SCRIPTS, capture, line_of, unexpected, write_script
 from tests.support import run_workbench
 from workbench.analysis.memory import peak
+from workbench.model.errors import UntrustedError
 from workbench.model.job import Job
 from workbench.model.kernel import Backend, Category
 from workbench.model.timeline import EventKind
-from workbench.model.tuning import TrialStatus, Verdict
+from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict
+from workbench.reports.measured import untried_line
 from workbench.services.bench import BenchOptions, bench, bench_module
 from workbench.services.kernel_tools import export_reproducer, run_variant
 from workbench.services.places import Place
+from workbench.services.replay import CapturedRun
 from workbench.services.tune import TuneOptions, tune
 from workbench.store.session import Session
 from workbench.tuning import space
@@ -176,7 +179,7 @@ def test_an_edited_kernel_is_checked_against_the_original(captured, tmp_path):
 
 
 def test_a_compile_error_is_a_trial_like_any_other(captured, tmp_path, monkeypatch):
-    monkeypatch.setattr(space, "_CPU_FLAGS", ("", "-fno-such-flag"))
+    monkeypatch.setattr(space, "CPU_FLAGS", ("", "-fno-such-flag"))
     path = captured.copy_to(tmp_path)
     summary = tune(path, None, TuneOptions(kernel_pattern=activation(captured.run)[1].name, use_cache=False), Job())
     assert [trial.status for trial in Session.open(path).trials(1)] == [TrialStatus.OK, TrialStatus.COMPILE_ERROR]
@@ -220,6 +223,33 @@ def test_a_session_from_elsewhere_runs_nothing_unasked(captured, tmp_path):
         refused = run_workbench(command, path, env=elsewhere)
         assert (refused.returncode, "--trust" in refused.stderr) == (2, True)
     assert run_workbench("bench", path, "--kernel", "addmm", "--trust", env=elsewhere).returncode == 0
+
+
+@pytest.mark.parametrize("is_outcome", [False, True])
+@pytest.mark.parametrize("config", [{"flags": "-DCHANGED"}, {"flags": "", "threads": "1) /* changed */"}])
+def test_text_that_was_added_to_ones_own_run_reaches_no_compiler_unasked(captured, tmp_path, config, is_outcome):
+    session = Session.open(captured.copy_to(tmp_path))
+    index, _ = activation(captured.run)
+    session.add_trial(1, Trial(index, {"flags": "-funroll-loops", "threads": 1}, TrialStatus.OK, 2.0))
+    assert CapturedRun.load(session, 1, trust=False).id == 1
+    if is_outcome:
+        session.set_outcome(1, Outcome(index, Verdict.FASTER, config, 2.0, 1.0))
+    else:
+        session.add_trial(1, Trial(index, config, TrialStatus.OK, 1.0))
+    with pytest.raises(UntrustedError, match=r"(?i)changed.*would go to a compiler"):
+        CapturedRun.load(session, 1, trust=False)
+    assert CapturedRun.load(session, 1, trust=True).id == 1
+
+
+def test_kernels_that_a_short_budget_did_not_reach_are_counted_and_not_called_tuned(captured, tmp_path):
+    path = captured.copy_to(tmp_path)
+    done = run_workbench("tune", path, "--budget", "1e-9", "--no-cache")
+    session = Session.open(path)
+    unreached = [outcome.kernel for outcome in session.outcomes(1) if outcome.ran_out_of_time]
+    assert activation(captured.run)[0] in unreached
+    assert session.trials(1) == []
+    assert untried_line(len(unreached)) in done.stdout
+    assert untried_line(len(unreached)) in run_workbench("show", path).stdout
 
 
 def test_compiled_code_that_cannot_be_followed_is_not_passed_off_as_eager(tmp_path):

@@ -7,8 +7,6 @@ import msgspec
 
 from workbench.model.kernel import Config, Resources
 
-OUT_OF_TIME = "The time ran out before another config was tried."
-
 
 class TrialStatus(StrEnum):
     OK = "ok"
@@ -56,10 +54,12 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     reason: str = ""
     trials: int = 0  # what it was concluded from, so that a later tuning knows whether it still stands
     bitwise: bool = False
+    ran_out_of_time: bool = False
 
-    @property
-    def ran_out_of_time(self) -> bool:
-        return self.verdict is Verdict.NOT_TUNED and self.reason.startswith(OUT_OF_TIME)
+
+def out_of_time(kernel: int, original: Config, time_ns: float | None = None) -> Outcome:
+    reason = "The time ran out before another config was tried."
+    return Outcome(kernel, Verdict.NOT_TUNED, original, time_ns, time_ns, reason=reason, ran_out_of_time=True)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from workbench.model.kernel import Kernel
 from workbench.model.run import Device, RunInfo
 from workbench.services.places import Interpreter, Place
 from workbench.services.sessions import pick_run
-from workbench.services.trust import require_trust
+from workbench.services.trust import require_own
 from workbench.store.session import Session
 from workbench.tuning.pool import Pool, PoolOptions
 from workbench.tuning.replayer import DEFAULT_TIMEOUT_S, Replayer
@@ -37,7 +37,8 @@ class CapturedRun:
                 f"Run {run_id} was imported from a {info.origin}, which holds no kernel arguments and no command. "
                 "Record the script with `workbench profile`."
             )
-        require_trust(info, kernels, trust)
+        if not trust:
+            require_own(info, kernels, [*session.trials(run_id), *session.outcomes(run_id)])
         return cls(session, run_id, info, kernels, info.device)
 
     def matching(self, pattern: str | None) -> list[int]:

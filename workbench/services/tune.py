@@ -11,7 +11,7 @@ from workbench.analysis.tuning import saved_share
 from workbench.model.errors import InputError
 from workbench.model.job import Job, Progress
 from workbench.model.kernel import Kernel
-from workbench.model.tuning import OUT_OF_TIME, KernelFinished, Outcome, Verdict
+from workbench.model.tuning import KernelFinished, Outcome, Verdict, out_of_time
 from workbench.services.places import Place
 from workbench.services.replay import CapturedRun
 from workbench.services.trial_book import SessionTrialBook
@@ -147,7 +147,7 @@ class _Tuning:
             outcome = await KernelSearch(self._run.replayer(pool, index, options.timeout_s), space, trials, rules).run(
                 outcome
             )
-        self._finish(outcome or Outcome(index, Verdict.NOT_TUNED, space.original, reason=OUT_OF_TIME))
+        self._finish(outcome or out_of_time(index, space.original))
         self._report_progress()
 
     def _finish(self, outcome: Outcome) -> None:

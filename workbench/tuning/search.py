@@ -8,7 +8,7 @@ from statistics import median
 from typing import Protocol
 
 from workbench.model.kernel import Backend, Config, format_config
-from workbench.model.tuning import OUT_OF_TIME, Outcome, Trial, TrialStatus, Verdict
+from workbench.model.tuning import Outcome, Trial, TrialStatus, Verdict, out_of_time
 from workbench.tuning import final
 from workbench.tuning.plan import Experience
 from workbench.tuning.replayer import Candidate, Replayer
@@ -177,7 +177,7 @@ class KernelSearch:
             :_FINALISTS
         ]
         if not others:
-            return self._outcome(Verdict.NOT_TUNED, baseline.time_ns, OUT_OF_TIME)
+            return out_of_time(replayer.index, original, baseline.time_ns)
         if not finalists:
             return self._outcome(Verdict.NO_GAIN, baseline.time_ns, f"None of {len(others)} other configs was faster.")
 

@@ -24,7 +24,7 @@ _MOST_CONFIGS = 4000
 _LAUNCH_KNOBS = ("num_warps", "num_stages")
 _ROCM_KNOBS: Axes = {"waves_per_eu": (0, 1, 2, 4)}
 _ROCM_MATMUL_KNOBS: Axes = {"kpack": (1, 2), "matrix_instr_nonkdim": (0, 16, 32)}
-_CPU_FLAGS = ("", "-funroll-loops", "-ffp-contract=fast", "-ftree-loop-vectorize")
+CPU_FLAGS = ("", "-funroll-loops", "-ffp-contract=fast", "-ftree-loop-vectorize")
 
 
 class NotTunableError(Exception):
@@ -110,7 +110,7 @@ def _backend_axes(device: Device, code: str) -> Axes:
 
 
 def _cpu_configs(original: Config) -> list[Config]:
-    axes: Axes = {"flags": _CPU_FLAGS}
+    axes: Axes = {"flags": CPU_FLAGS}
     if "threads" in original:  # never more: the kernel sizes its per-thread arrays for the original count
         axes["threads"] = sorted({*_powers(1, int(original["threads"])), int(original["threads"])})
     return _product(original, axes)

@@ -14,8 +14,8 @@ from workbench.ui.widgets.dialogs import confirm
 T = TypeVar("T")
 
 QUESTION = (
-    "This session was not made by your workbench. This runs code that is stored in it, with your permissions."
-    " Go on only if you trust where it came from."
+    "This session, or a part of it, was not made by your workbench. This runs code that is stored in it, with your"
+    " permissions. Go on only if you trust where it came from."
 )
 
 
