@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.capturing import PYTHON, capture, require_eager_lines, write_script
+from tests.capturing import PYTHON, capture, line_of, require_eager_lines, write_script
 from tests.support import ROOT, make_blocks, make_run, make_timeline
 from workbench.analysis.breakdown import Breakdown
 from workbench.analysis.findings import Kind, find, tuning_reach
@@ -135,6 +135,35 @@ def test_graph_breaks_recompiles_and_leaks_of_a_real_script(tmp_path, arguments)
     assert only(run, Kind.MEMORY_GROWTH).place.frame.line == line_with(script, "# leaks")
     assert "2.00 MiB a step" in only(run, Kind.MEMORY_GROWTH).text
     assert "mode == " in only(run, Kind.RECOMPILE).text
+
+
+@pytest.mark.capture
+def test_a_recompiled_wrapper_is_reported_at_the_line_that_called_it(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        def decorated(function):
+            def wrapper(*args):
+                return function(*args)
+
+            return wrapper
+
+        def scale(x, name):  # plain
+            return x * len(name)
+
+        wrapped = decorated(torch.compile(decorated(lambda x, name: x + len(name)), backend="eager"))
+        plain, x = torch.compile(scale, backend="eager"), torch.ones(4)
+        wrapped(x, "a")
+        for name in "bc":
+            wrapped(x, name)  # twice
+            plain(x, name)
+        wrapped(x, "d")  # once
+        """,
+    )
+    run = capture(tmp_path, script, warmup=100).run
+    lines = sorted(event.frame.line for event in run.info.compiler.recompiles for _ in range(event.count))
+    assert lines == [line_of(script, comment) for comment in ("plain", "twice", "twice", "once")]
+    assert not [warning for warning in run.info.warnings if "failed" in warning]
 
 
 @pytest.mark.capture

@@ -14,8 +14,9 @@ from typing import Any
 
 from ..caches import cache_environment
 from .generated_module import GeneratedModule
-from .lines import describe_frame
+from .lines import LineMarker, describe_frame
 from .patching import when_imported, wrap
+from .recompiles import Recompiles
 from .spool import Spool
 
 _COMPILING_TRIGGERS = ("DYNAMO", "LAZY_BACKWARD")
@@ -73,8 +74,9 @@ class CompileWatch:
 
 
 class CompilerLog:
-    def __init__(self, watch: CompileWatch, spool: Spool, *, costly_tables: bool) -> None:
+    def __init__(self, watch: CompileWatch, lines: LineMarker, spool: Spool, *, costly_tables: bool) -> None:
         self._watch = watch
+        self._recompiles = Recompiles(lines, spool)
         self._spool = spool
         self._tables = _FREE_TABLES + (_COSTLY_TABLES if costly_tables else ())
         self._graphs: list[dict[str, Any]] = []
@@ -84,6 +86,7 @@ class CompilerLog:
 
     def attach(self) -> None:
         when_imported("torch._inductor.metrics", self._collect_tables, self._spool.feature("Inductor's metric tables"))
+        self._recompiles.attach()
 
     def add_graph(self, module: GeneratedModule) -> None:
         """A cache hit gives no rows and no compile time, so they are kept in a file beside the module."""
@@ -125,11 +128,7 @@ class CompilerLog:
                 (reason, frame and (frame.filename, frame.lineno, frame.name)) for reason, frame in breaks
             )
         with self._spool.feature("Listing recompiles"):
-            report["recompiles"] = _count_events(
-                (str(getattr(failure, "reason", failure)), (code.co_filename, code.co_firstlineno, code.co_name))
-                for code, failures in utils.guard_failures.items()
-                for failure in _one_for_each_recompile(failures)
-            )
+            report["recompiles"] = _count_events(self._recompiles.events())
         with self._spool.feature("Reading Inductor's counters"):
             report["counters"] = {
                 f"{group}.{name}": int(value)
@@ -160,15 +159,6 @@ class CompilerLog:
 def _is_generating_code() -> bool:
     graph = sys.modules["torch._inductor.virtualized"].V.graph
     return getattr(graph, "scheduler", None) is not None
-
-
-def _one_for_each_recompile(failures: list[Any]) -> list[Any]:
-    """The nth recompile adds a failure for each of the n versions before it. The first is the newest version's."""
-    picked, position = [], 0
-    while position < len(failures):
-        picked.append(failures[position])
-        position += len(picked)
-    return picked
 
 
 def _count_events(events: Any) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ The profiler's own stack option records every Python call and still names only e
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import os
 import re
@@ -18,6 +19,8 @@ import torch
 
 from . import marks
 from .patching import hide_from_dynamo, without_compile
+
+Where = tuple[str, int, str]  # file, line and function
 
 # Past this many traced events, the script is doing Python work, not running a model: stop slowing it down.
 _EVENT_BUDGET = 3_000_000
@@ -93,6 +96,13 @@ class LineMarker:
         frames = self._user_frames(sys._getframe())
         return [describe_frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in frames]
 
+    def caller(self) -> Where | None:
+        """The innermost line of the user's that is not in a decorator's wrapper."""
+        for frame in self._user_frames(sys._getframe()):
+            if not is_wrapper(frame.f_code):
+                return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+        return None
+
     def _user_frames(self, frame: FrameType | None) -> list[FrameType]:
         frames = []
         while frame is not None:
@@ -146,6 +156,11 @@ class LineMarker:
 
     def _mark(self, frame: FrameType) -> None:
         marks.point(marks.LINE, self.lines.setdefault((frame.f_code, frame.f_lineno or 0), len(self.lines)))
+
+
+def is_wrapper(code: CodeType) -> bool:
+    """A closure that takes `*args`. The cell that `super()` needs does not make a method one."""
+    return bool(code.co_flags & inspect.CO_VARARGS) and bool(set(code.co_freevars) - {"__class__"})
 
 
 def _is_library_import(frame: FrameType) -> bool:

@@ -51,7 +51,7 @@ class Recorder:
         self._lines = LineMarker()
         self._log = CallLog(spool, self._disturb)
         self._compiling = CompileWatch(Path(settings["cache"]), spool, self._on_compile)
-        self._compiler = CompilerLog(self._compiling, spool, costly_tables=settings["costly_tables"])
+        self._compiler = CompilerLog(self._compiling, self._lines, spool, costly_tables=settings["costly_tables"])
         self._inductor = InductorCalls(self._log, self._lines, spool, self._compiling.is_compiling)
         self._inductor.on_module = self._compiler.add_graph
         self._trace: profiler.Trace | None = None
