@@ -150,6 +150,38 @@ def test_a_bare_sequential_is_known_by_its_modules(tmp_path):
     assert kernel.source.line == line_of(script, "the call")
 
 
+def test_a_line_that_the_layers_share_does_not_pass_for_their_own(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        class Layer(torch.nn.Module):
+            def forward(self, x, mask, scale):
+                x = torch.nn.functional.scaled_dot_product_attention(x, x, x, mask)  # attends
+                x = ((x @ x).sin() * scale).cos()  # activates
+                return x @ x
+
+        layers = torch.nn.ModuleList(Layer() for _ in range(8))
+
+        @torch.compile
+        def model(x, mask, scale):
+            mask, scale = (mask + 1) * 2 - 3, scale + 1  # shared
+            for layer in layers:
+                x = layer(x, mask, scale)
+            return x
+
+        for _ in range(12):
+            model(torch.ones(2, 2, 32, 32), torch.ones(32, 32), torch.ones(32))
+        """,
+    )
+    kernels = capture(tmp_path, script).run.kernels
+    [attention] = [kernel for kernel in kernels if kernel.category is Category.ATTENTION]
+    assert {site.user_frame.line for site in attention.sites} == {line_of(script, "attends")}
+    assert len(attention.ops) == 1
+    activation = max((kernel for kernel in kernels if "aten.sin" in kernel.ops), key=lambda kernel: kernel.calls)
+    assert activation.source.line == line_of(script, "activates")
+    assert line_of(script, "shared") in {site.user_frame.line for site in activation.sites}
+
+
 def test_bench_times_cpp_extern_and_whole_graphs(captured, tmp_path):
     path, run = captured.copy_to(tmp_path), captured.run
     results = bench(path, None, BenchOptions(), Job())

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import zip_longest
 from statistics import fmean
 
 import msgspec
@@ -12,7 +13,7 @@ from workbench.importers.capture_marks import CALL, GRAPH_REPLAY, Marks
 from workbench.importers.kernel_names import op_category
 from workbench.importers.op_cost import Call, call_cost
 from workbench.model.kernel import Backend, Case, Category, Kernel, Replay
-from workbench.model.source import Site
+from workbench.model.source import Frame, Site
 from workbench.model.timeline import EventKind, Timeline
 from workbench.tuning.fingerprint import fingerprint
 
@@ -155,14 +156,25 @@ def _describe(captured: CapturedKernel) -> Kernel:
     )
 
 
-def _add_uses(kernel: Kernel, uses: list[_Use], description: Description) -> None:
-    kernel.calls, kernel.total_ns = len(uses), sum(use.duration_ns for use in uses)
+def _main_sites(uses: list[_Use]) -> list[Site]:
+    """Lines are ranked whole, or one that runs in every layer would lose to one that the layers share."""
+    time_by_line: defaultdict[Frame | None, Counter[Site]] = defaultdict(Counter)
     time_by_site: Counter[Site] = Counter()
     for use in uses:
         stacks = use.call.place.stacks if use.call else [use.site]
         for rank, site in enumerate(stacks):  # a call's own order decides among its stacks
             time_by_site[site] += (use.duration_ns + 1) // (rank + 1)
-    kernel.sites = [site for site, _ in time_by_site.most_common(_MOST_SITES) if site.frames or site.module]
+    for site, time_ns in time_by_site.items():
+        if site.frames or site.module:
+            time_by_line[site.user_frame][site] = time_ns
+    lines = sorted(time_by_line.values(), key=Counter.total, reverse=True)
+    in_turns = zip_longest(*([site for site, _ in line.most_common()] for line in lines))
+    return [site for turn in in_turns for site in turn if site is not None][:_MOST_SITES]
+
+
+def _add_uses(kernel: Kernel, uses: list[_Use], description: Description) -> None:
+    kernel.calls, kernel.total_ns = len(uses), sum(use.duration_ns for use in uses)
+    kernel.sites = _main_sites(uses)
 
     calls = [use.call for use in uses if use.call]
     if not calls:

@@ -16,7 +16,7 @@ from .patching import when_imported, wrap
 from .spool import Spool
 
 COMMENT = "# workbench: "
-_FORMAT = 2  # part of the cache key: raise it when the comment's content changes
+_FORMAT = 3  # part of the cache key: raise it when the comment's content changes
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (.+)')
 _MOST_STACKS = 6
 
@@ -37,13 +37,7 @@ def watch_codegen(spool: Spool) -> None:
     def on_extern(original: Any, kernel: Any, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         original(kernel, wrapper, *args, **kwargs)
         with guard:
-            own = kernel.get_origin_node()
-            _write(
-                wrapper,
-                _describe_origins(
-                    [own] if own is not None and (own.stack_trace or _module_path(own)) else kernel.origins
-                ),
-            )
+            _write(wrapper, _describe_origins(_own_origins(kernel)))
 
     def on_cache_key(original: Any, details: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         """Without this, a cached module would give the line numbers from before the user's last edit."""
@@ -75,6 +69,12 @@ def _graph() -> Any:
 def _write(wrapper: Any, facts: dict[str, Any]) -> None:
     if not _graph().cpp_wrapper and not getattr(_graph(), "fx_wrapper", False):
         wrapper.writeline(COMMENT + json.dumps(facts))
+
+
+def _own_origins(extern: Any) -> Iterable[Any]:
+    """Its origins include the ops that made its inputs, and an op with several results has no origin node."""
+    own = extern.get_origin_node() or (extern.fx_node if extern.fx_node in extern.origins else None)
+    return [own] if own is not None and (own.stack_trace or _module_path(own)) else list(extern.origins)
 
 
 def _describe_origins(origins: Iterable[Any]) -> dict[str, Any]:
