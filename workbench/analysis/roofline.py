@@ -11,7 +11,8 @@ from workbench.model.run import Roof, RunInfo
 
 GPU_KERNEL_LATENCY_NS = 2000  # about what a kernel that moves nothing lasts
 ABOVE_ROOF = 1.02  # the roof is itself a measurement
-ABOVE_MEMORY_ROOF = "Above the roof: its data was in a cache, or the byte count is too high."
+ABOVE_MEMORY_ROOF = "Above the roof: its data was in a cache, the byte count is too high, or the roof too low."
+_ABOVE_COMPUTE_ROOF = "Above the roof: its shapes overstate its arithmetic, its type is faster, or the roof is too low."
 _MARGIN = 2.5  # around a roofline's points, as a factor
 _ARITHMETIC = (Category.MATMUL, Category.CONVOLUTION, Category.ATTENTION, Category.TEMPLATE)
 _HAS_PRODUCT = re.compile(r"\b(dot|dot_scaled|micro_gemm)\b")
@@ -39,9 +40,7 @@ class Efficiency:
     def caveat(self) -> str:
         if not self.is_above_roof:
             return ""
-        if self.bound == "memory":
-            return ABOVE_MEMORY_ROOF
-        return "Above the roof: it does less arithmetic than its shapes imply, or uses a faster type."
+        return ABOVE_MEMORY_ROOF if self.bound == "memory" else _ABOVE_COMPUTE_ROOF
 
 
 @dataclass(frozen=True)

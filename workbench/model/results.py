@@ -122,6 +122,12 @@ class Optimization(msgspec.Struct, omit_defaults=True):
     untried_kernels: int = 0  # for lack of time
 
     @property
+    def noise(self) -> float:
+        """The gain that a candidate must pass to stand out: twice the baselines' difference, as a share."""
+        steps = [trial.step_ns for trial in self.trials if trial.status == "baseline" and trial.step_ns]
+        return 2 * (max(steps) / min(steps) - 1) if steps else 0.0
+
+    @property
     def is_proved(self) -> bool:
         return self.verification is not None and self.verification.verdict == "faster"
 

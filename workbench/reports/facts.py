@@ -6,7 +6,7 @@ from workbench.analysis.roofline import Efficiency
 from workbench.model.run import RunInfo
 from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_share, format_time
 
-ABOVE_ROOF = "* Above the roof: the data was in a cache, or the count of bytes or FLOPs is too high."
+ABOVE_ROOF = "* Above the roof: the data was in a cache, the count of bytes or FLOPs is too high, or the roof too low."
 NO_FINDINGS = "None of the known troubles shows in this recording."
 
 

@@ -9,6 +9,7 @@ from workbench.model.tuning import TrialStatus
 from workbench.model.units import UNKNOWN, format_bandwidth, format_bytes, format_share, format_time
 
 _VERDICTS = {"faster": "Faster", "slower": "Slower", "no_gain": "No significant gain", "wrong": "Wrong results"}
+_NOISE_TO_MENTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,11 @@ def optimization_lines(result: Optimization) -> list[str]:
         lines = verification_lines(result.verification) + [f"Settings: {', '.join(settings)}."] * bool(settings)
         if settings and not result.is_proved:
             lines.append("The table's gain came from one run, and these further runs do not bear it out.")
+    if result.noise > _NOISE_TO_MENTION:
+        lines.append(
+            f"The two untuned runs were so far apart that a candidate had to gain {1 + result.noise:.2f}× to count."
+            " A quieter machine may show smaller gains."
+        )
     return lines + [untried_line(result.untried_kernels)] * bool(result.untried_kernels)
 
 

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from workbench.analysis.agreement import judge_agreement
 from workbench.analysis.breakdown import Breakdown
@@ -26,7 +27,6 @@ from workbench.tuning.budget import Budget
 from workbench.tuning.candidates import DEFAULT_BUDGET_S, Candidate, promise, read_candidates, with_core_counts
 
 _LEAST_GAIN = {"cuda": 0.01, "cpu": 0.05}
-_CONTROL_MARGIN = 2
 _LEAST_PROMISE = 0.001
 _MOST_DISAGREEMENT = 1.2
 
@@ -189,9 +189,8 @@ class _Search:
     def _judge(self, trial: OptionTrial, rerun: Rerun) -> None:
         rounding = rounding_allowed(self._run.kernels, trial.lossy)
         agreement = judge_agreement([baseline.results for baseline in self.baselines], [rerun.results], rounding)
-        fast, slow = sorted(baseline.step_ns for baseline in self.baselines)
-        margin = 1 + max(_LEAST_GAIN[self._run.device.type], _CONTROL_MARGIN * (slow / fast - 1))
-        typical = (fast + slow) / 2
+        margin = 1 + max(_LEAST_GAIN[self._run.device.type], self.result.noise)
+        typical = fmean(baseline.step_ns for baseline in self.baselines)
         trial.outputs, trial.speedup = agreement.grade, typical / rerun.step_ns
         if agreement.grade == "different":
             trial.status, trial.message = "wrong", agreement.detail
