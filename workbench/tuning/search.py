@@ -179,7 +179,8 @@ class KernelSearch:
         if not others:
             return out_of_time(replayer.index, original, baseline.time_ns)
         if not finalists:
-            return self._outcome(Verdict.NO_GAIN, baseline.time_ns, f"None of {len(others)} other configs was faster.")
+            reason = f"No other config was faster, of {len(others)} tried."
+            return self._outcome(Verdict.NO_GAIN, baseline.time_ns, reason)
 
         builds = [self._built(config) for config in (original, *(trial.config for trial in finalists))]
         has_control = replayer.device_type == "cpu" and replayer.kernel.code is not None
