@@ -106,6 +106,28 @@ def test_weights_keep_their_line_after_a_heavy_import(tmp_path, monkeypatch):
     assert largest.user_frame.line == line_of(script, "weights")
 
 
+def test_loaded_weights_keep_their_line_after_heavy_work_in_python(tmp_path):
+    require_eager_lines()
+    script = write_script(
+        tmp_path,
+        """
+        def work():
+            for _ in range(60_000):
+                pass
+
+        work()
+        model = torch.nn.Linear(512, 512, device="meta", bias=False)
+        work()
+        model.weight = torch.nn.Parameter(torch.ones(512, 512))  # weights
+        for _ in range(20):
+            model(torch.ones(512))
+        """,
+    )
+    [history] = capture(tmp_path, script).run.memory
+    largest = history.sites[history.allocations.site[history.allocations.size.argmax()]]
+    assert largest.user_frame.line == line_of(script, "weights")
+
+
 def test_a_debugger_keeps_its_hook_and_the_run_says_why_it_has_no_lines(tmp_path):
     require_eager_lines()
     script = script_with_model(

@@ -54,6 +54,10 @@ class LineMarker:
         self._budget = 0
         self.pause()
 
+    @property
+    def is_importing(self) -> bool:
+        return self._is_importing
+
     def resume(self) -> None:
         if self._budget <= 0 or sys.gettrace() is not None or _TRACING_KEEPS_TENSORS:
             return

@@ -57,6 +57,7 @@ class Recorder:
         self._trace: profiler.Trace | None = None
         self._is_in_compiled_region = False
         self._script_profilers = 0
+        self._parameter_hook: Any = None
         self._reset()
 
     def _reset(self) -> None:
@@ -65,6 +66,7 @@ class Recorder:
         self._marker: Marker | None = None
         self._clock: StepClock | None = None
         self._is_setting_up = True
+        self._has_parameters = False
         self._is_disturbed = False
         self._has_saved = False
         self._records_allocations = False
@@ -93,6 +95,9 @@ class Recorder:
             wrap(torch.cuda, "_lazy_init", self._on_cuda_init)
         with spool.feature("Leaving data loaders alone"):
             wrap(torch.utils.data._utils.worker, "_worker_loop", self._in_data_loader)
+        with spool.feature("Noticing that a model is being built"):
+            modules = torch.nn.modules.module
+            self._parameter_hook = modules.register_module_parameter_registration_hook(self._on_parameter)
         os.register_at_fork(after_in_child=self._on_fork)
         # Starting the profiler initialises the driver, after which the script could no longer choose its GPUs.
         if not torch.cuda._is_compiled() or not has_gpu_driver():
@@ -240,10 +245,19 @@ class Recorder:
         with self._spool.feature("Leaving compilation out of the trace"):
             profiler.record_ops(not self._compiling.is_compiling())
         if is_starting:
+            if self._parameter_hook is not None:  # or Dynamo would trace it, in code that makes a parameter
+                self._parameter_hook.remove()
             self._lines.pause()
             self._spool.progress("Compiling")
         elif not self._is_in_compiled_region:
             self._lines.resume()
+
+    def _on_parameter(self, *_: Any) -> None:
+        """The first model has the whole budget for tracing lines, whatever a tokenizer or a data set has used."""
+        is_traced = self._trace is not None and self._trace.is_running and self._trace.is_this_threads
+        if is_traced and not self._has_parameters and not self._lines.is_importing:
+            self._has_parameters = True
+            self._set_hooks(True)
 
     def _on_cuda_init(self, original: Any) -> None:
         original()
