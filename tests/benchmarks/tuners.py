@@ -5,7 +5,7 @@ WORKLOADS.py has a function of each NAME that returns a step, and runs it in a l
 its time to the first step less the default's. Ours is the whole of `workbench tune`, start-up included.
 
 `--sides autotune,optimize` sets `workbench optimize` beside mode="max-autotune-no-cudagraphs" instead. With no default
-side, that mode's time is the whole of its first step.
+side, that mode's time is the whole of its first step. `--repeats` times each step again in new processes.
 """
 
 import argparse
@@ -20,6 +20,10 @@ import time
 from pathlib import Path
 
 PROFILED_STEPS = 5
+SIDES = ("default", "workbench", "optimize", "descent", "autotune")
+OUR_COMMANDS = {"workbench": "tune", "optimize": "optimize"}
+DESCENT = {"TORCHINDUCTOR_COORDINATE_DESCENT_TUNING": "1"}
+INDUCTOR_SIDES = {"descent": DESCENT, "autotune": DESCENT | {"TORCHINDUCTOR_MAX_AUTOTUNE": "1"}}  # as the mode sets
 
 
 def measure_here(workloads, name, tuned_folder):
@@ -51,41 +55,56 @@ def measure_here(workloads, name, tuned_folder):
 def run(argv, **environment):
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, *map(str, argv)], env=os.environ | environment, capture_output=True, text=True
+        [sys.executable, *map(str, argv)], env=os.environ | environment, stdout=subprocess.PIPE, text=True
     )
     seconds = time.perf_counter() - start
     print(f"{seconds:.1f} s: {' '.join(map(str, argv))}", file=sys.stderr, flush=True)  # all that a cut-off run leaves
     if done.returncode:
-        sys.exit(f"{argv} failed:\n{done.stderr[-3000:]}")
+        sys.exit(f"{argv} failed.")
     return done.stdout, seconds
 
 
-def compare(workloads, name, folder, sides):
-    def measure(cache, *extra, **environment):
-        caches = {"TORCHINDUCTOR_CACHE_DIR": str(folder / cache), "TRITON_CACHE_DIR": str(folder / cache / "triton")}
-        return json.loads(
-            run([__file__, workloads, name, "--here", *extra], **caches, **environment)[0].splitlines()[-1]
-        )
+def measure(workloads, name, folder, side):
+    cache = folder / f"inductor-{side}"
+    caches = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "TRITON_CACHE_DIR": str(cache / "triton")}
+    tuned = ["--tuned", folder / side] if side in OUR_COMMANDS else []
+    output, _ = run([__file__, workloads, name, "--here", *tuned], **caches, **INDUCTOR_SIDES.get(side, {}))
+    return json.loads(output.splitlines()[-1])
 
-    def workbench(cache, *arguments):
-        return run(["-m", "workbench", *arguments], XDG_CACHE_HOME=str(cache))
 
-    if "default" in sides:
-        yield "default", measure("cache-default")
-    for side, command, records in (("workbench", "tune", "trials"), ("optimize", "optimize", "candidates")):
-        if side in sides:
-            session = folder / f"{side}.kwb"
-            cache = folder / f"cache-{side}"
-            _, profile_s = workbench(cache, "profile", "-o", session, workloads, name)
-            summary, tune_s = workbench(cache, command, session, "--json")
-            workbench(cache, "export", session, "-o", folder / "tuned.py")
-            costs = {"profile_s": profile_s, "tuning_s": tune_s, records: json.loads(summary)[records]}
-            yield side, measure("cache-default", "--tuned", folder) | costs
-    if "descent" in sides:
-        yield "descent", measure("cache-descent", TORCHINDUCTOR_COORDINATE_DESCENT_TUNING="1")
-    if "autotune" in sides:  # the two options that the mode sets
-        mode = {"TORCHINDUCTOR_MAX_AUTOTUNE": "1", "TORCHINDUCTOR_COORDINATE_DESCENT_TUNING": "1"}
-        yield "autotune", measure("cache-autotune", **mode)
+def tune(workloads, name, folder, side):
+    def workbench(*arguments):
+        return run(["-m", "workbench", *arguments], XDG_CACHE_HOME=str(folder / f"cache-{side}"))
+
+    session = folder / f"{side}.kwb"
+    (folder / side).mkdir(exist_ok=True)
+    _, profile_s = workbench("profile", "-o", session, workloads, name)
+    summary, tuning_s = workbench(OUR_COMMANDS[side], session, "--json")
+    workbench("export", session, "-o", folder / side / "tuned.py")
+    kept = {key: value for key, value in json.loads(summary).items() if key in ("trials", "candidates", "verification")}
+    return {"profile_s": profile_s, "tuning_s": tuning_s, **kept}
+
+
+def compare(workloads, name, folder, chosen):
+    sides = {}
+    for side in (side for side in SIDES if side in chosen):
+        costs = tune(workloads, name, folder, side) if side in OUR_COMMANDS else {}
+        figures = sides[side] = measure(workloads, name, folder, side) | costs
+        (folder / f"{side}.json").write_text(json.dumps(figures))
+        del figures["triton_us"]
+        figures.setdefault("tuning_s", figures["first_step_s"] - sides.get("default", {}).get("first_step_s", 0))
+        times = f"{figures['tuning_s']:>9.1f}{figures['step_ms']:>9.3f}{figures['triton_ms']:>11.3f}"
+        gain = sides.get("default", figures)["triton_ms"] / figures["triton_ms"]
+        print(f"{name:<18}{side:<11}{times}{gain:>13.3f}", flush=True)
+    return sides
+
+
+def repeat_steps(workloads, name, folder, sides, repeats):
+    for turn in range(repeats):
+        for side in sides if turn % 2 else reversed(sides):  # so that a steady drift favours none
+            step_ms = measure(workloads, name, folder, side)["step_ms"]
+            sides[side].setdefault("repeats_ms", []).append(step_ms)
+            print(f"{name:<18}{side:<11}{step_ms:>18.3f}", flush=True)
 
 
 def main():
@@ -94,6 +113,7 @@ def main():
     parser.add_argument("names", nargs="+")
     parser.add_argument("--keep", type=Path, help="a new folder, to keep the sessions and each kernel's times in")
     parser.add_argument("--sides", default="default,workbench,descent")
+    parser.add_argument("--repeats", type=int, default=0)
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--tuned", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -103,20 +123,13 @@ def main():
     results = {}
     print(f"{'workload':<18}{'tuner':<11}{'tuning s':>9}{'step ms':>9}{'Triton ms':>11}{'Triton gain':>13}")
     with tempfile.TemporaryDirectory() as scratch:
+        # The workbench keeps bytecode where the interpreter does not, so Inductor's sides must have it too.
+        os.environ.update(PYTHONPYCACHEPREFIX=f"{scratch}/bytecode", PYTHONDONTWRITEBYTECODE="")
         for name in options.names:
             folder = (options.keep or Path(scratch)).absolute() / name
             folder.mkdir(parents=True, exist_ok=True)
-            sides = results[name] = {}
-            for side, figures in compare(options.workloads, name, folder, options.sides.split(",")):
-                (folder / f"{side}.json").write_text(json.dumps(figures))
-                del figures["triton_us"]
-                sides[side] = figures
-                default = sides.get("default", figures)
-                figures.setdefault(
-                    "tuning_s", figures["first_step_s"] - sides.get("default", {}).get("first_step_s", 0)
-                )
-                times = f"{figures['tuning_s']:>9.1f}{figures['step_ms']:>9.3f}{figures['triton_ms']:>11.3f}"
-                print(f"{name:<18}{side:<11}{times}{default['triton_ms'] / figures['triton_ms']:>13.3f}", flush=True)
+            results[name] = compare(options.workloads, name, folder, options.sides.split(","))
+            repeat_steps(options.workloads, name, folder, results[name], options.repeats)
     print(json.dumps(results))
 
 
