@@ -145,6 +145,25 @@ def test_a_debugger_keeps_its_hook_and_the_run_says_why_it_has_no_lines(tmp_path
     assert "no source lines" in warning and "debugger" in warning
 
 
+def test_a_backward_pass_that_compiles_in_another_thread_leaves_no_tracer_there(tmp_path):
+    """One left in any thread slows the steps that are timed, which then look launch-bound."""
+    require_eager_lines()
+    script = script_with_model(
+        tmp_path,
+        """
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        autograd = ThreadPoolExecutor(1)  # as on a GPU
+        compiled, optimizer = torch.compile(model, backend="aot_eager"), torch.optim.SGD(model.parameters())
+        while True:
+            autograd.submit(compiled(x).sum().backward).result()
+            assert autograd.submit(sys.gettrace).result() is None
+            optimizer.step()
+        """,
+    )
+    assert capture(tmp_path, script, steps=2).run.info.step_time_source == "unprofiled"
+
+
 @pytest.mark.parametrize("version", ["2.9.1", "2.15.0.dev1+cu130"])
 def test_an_unsupported_torch_is_named_in_the_run(tmp_path, version):
     script = script_with_model(tmp_path, f"torch.__version__ = {version!r}\nwhile True: model(x)")

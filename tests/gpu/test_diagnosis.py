@@ -112,3 +112,20 @@ def test_a_job_under_torchrun_with_nccl_is_captured(tmp_path):
     ).run
     assert (len(run.info.steps), run.info.warnings) == (5, [])
     assert {Category.MATMUL, Category.POINTWISE} <= {kernel.category for kernel in run.kernels}
+
+
+def test_autograds_thread_is_left_without_a_tracer(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        import sys
+        model, x = torch.nn.Linear(96, 40).cuda(), torch.randn(8, 96, device="cuda")
+        compiled, optimizer, tracers = torch.compile(lambda x: model(x).tanh()), torch.optim.SGD(model.parameters()), []
+        model.bias.register_hook(lambda _: tracers.append(sys.gettrace()))
+        while True:
+            compiled(x).sum().backward()
+            assert tracers.pop() is None
+            optimizer.step()
+        """,
+    )
+    assert capture(tmp_path, script).run.info.step_time_source == "unprofiled"

@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
@@ -36,7 +37,7 @@ class LineMarker:
         self._module_marks: dict[int, int] = {}
         self._user_files: dict[str, bool] = {}
         self._budget = 0
-        self._is_tracing = False
+        self._thread: int | None = None
         self._is_importing = False
         torch_folder = os.path.dirname(torch.__file__)
         agent_folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -47,7 +48,7 @@ class LineMarker:
             hide_from_dynamo(function, and_callees=True)
 
     def start(self) -> None:
-        self._budget = _EVENT_BUDGET
+        self._budget, self._thread = _EVENT_BUDGET, threading.get_ident()
         self.resume()
 
     def stop(self) -> None:
@@ -61,17 +62,19 @@ class LineMarker:
     def resume(self) -> None:
         if self._budget <= 0 or sys.gettrace() is not None or _TRACING_KEEPS_TENSORS:
             return
+        # A GPU's backward pass compiles in autograd's thread. No other thread could take a tracer off it again.
+        if threading.get_ident() != self._thread:
+            return
         frames = self._user_frames(sys._getframe())
         for frame in frames:
             frame.f_trace = self._on_line
         if frames:
             self._mark(frames[0])
-        self._is_tracing, self._is_importing = True, False
+        self._is_importing = False
         sys.settrace(self._on_call)
 
     def pause(self) -> None:
-        if self._is_tracing and sys.gettrace() == self._on_call:
-            self._is_tracing = False
+        if sys.gettrace() == self._on_call:
             sys.settrace(None)
 
     def obstacle(self) -> str | None:
