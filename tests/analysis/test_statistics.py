@@ -59,6 +59,19 @@ def test_neither_a_mask_nor_noisy_baselines_hide_a_wrong_result():
     assert judge_agreement(noisy[:2], noisy[2:], rounding=3e-2).grade == "different"
 
 
+@pytest.mark.parametrize(("scale", "grade"), [(1.0, "within_noise"), (1.05, "different")])
+def test_dust_in_a_gradient_is_set_against_its_real_values(scale, grade):
+    """The keys' third of a fused attention bias has a gradient of zero, less rounding."""
+    draw = random.Random(0)
+    real = [draw.gauss(0, 1) for _ in range(170)]
+
+    def run(values):
+        return {"gradients": [values + [draw.gauss(0, 1e-6) for _ in range(85)]]}
+
+    tuned = run([scale * value + draw.gauss(0, 0.005) for value in real])
+    assert judge_agreement([run(real)] * 2, [tuned], rounding=2e-2).grade == grade
+
+
 def test_steps_are_unsteady_if_they_drift_but_not_for_one_slow_step_or_a_regular_pattern():
     assert is_unsteady([156, 1038, 900, 700, 420, 480, 300, 160, 170, 158])
     assert not is_unsteady([100, 101, 99, 100, 5000, 100, 102, 98, 100, 100])

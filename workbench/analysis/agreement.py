@@ -1,7 +1,7 @@
 """Judges whether reruns with tuned kernels computed what reruns without them did."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Results = Mapping[str, Sequence[Sequence[float]]]  # by kind, a sample of each tensor's values
+Tensors = Sequence[Sequence[float]]  # a sample of each one's values
+Results = Mapping[str, Tensors]  # by kind
 Grade = Literal["identical", "within_noise", "different", "not_comparable"]
 
 _SPREAD_MARGIN = 4
@@ -41,10 +42,12 @@ def _judge(kind: str, baselines: Sequence[Results], tuned: Sequence[Results], ro
         _has_non_finite(each[kind]) for each in tuned
     ):
         return Agreement("different", f"{name} are not finite, unlike the untuned ones.")
-    spread = max(_distance(left[kind], right[kind]) for left, right in combinations(baselines, 2))
+    # Gradients hold no mask, but beside their dust, such as a key's bias, the real values would pass for one.
+    size_of = _root_mean_square if kind == "gradients" else _size_without_mask
+    spread = max(_distance(left[kind], right[kind], size_of) for left, right in combinations(baselines, 2))
     if spread > _HOPELESS_SPREAD:
         return Agreement("not_comparable", f"{name} differ between untuned runs too much to judge by.")
-    apart = max(_distance(baselines[0][kind], other[kind]) for other in tuned)
+    apart = max(_distance(baselines[0][kind], other[kind], size_of) for other in tuned)
     if not apart:
         return Agreement("identical", f"{name} are identical.")
     allowed = max(_SPREAD_MARGIN * spread, rounding)
@@ -52,7 +55,7 @@ def _judge(kind: str, baselines: Sequence[Results], tuned: Sequence[Results], ro
     return Agreement("within_noise" if apart <= allowed else "different", detail)
 
 
-def _distance(left: Sequence[Sequence[float]], right: Sequence[Sequence[float]]) -> float:
+def _distance(left: Tensors, right: Tensors, size_of: Callable[[NDArray[np.float64]], float]) -> float:
     """The largest relative difference of any tensor. One that is only rounding dust is set against the others' size."""
     if [len(tensor) for tensor in left] != [len(tensor) for tensor in right]:
         return math.inf
@@ -60,7 +63,7 @@ def _distance(left: Sequence[Sequence[float]], right: Sequence[Sequence[float]])
     if any((np.isfinite(ours) != np.isfinite(theirs)).any() for ours, theirs in pairs):
         return math.inf
     pairs = [(ours[finite], theirs[finite]) for ours, theirs in pairs if (finite := np.isfinite(ours)).any()]
-    sizes = [_typical_size(ours) for ours, _ in pairs]
+    sizes = [size_of(ours) for ours, _ in pairs]
     floor = max(0.1 * float(np.mean(sizes)), 1e-150)
     relative = (
         (ours - theirs) / np.maximum(np.abs(ours), max(size, floor))
@@ -69,12 +72,17 @@ def _distance(left: Sequence[Sequence[float]], right: Sequence[Sequence[float]])
     return max(math.sqrt(np.square(gaps).mean()) for gaps in relative)
 
 
-def _typical_size(values: NDArray[np.float64]) -> float:
-    """The root mean square, without the huge values of a mask, which would hide every real one."""
+def _size_without_mask(values: NDArray[np.float64]) -> float:
+    """The huge values of a mask would hide every real one."""
     sizes = np.abs(values[values != 0])
     ordinary = sizes[sizes < _MASK_FACTOR * np.quantile(sizes, 0.05, method="lower")] if len(sizes) else sizes
-    return math.sqrt(np.square(ordinary).mean()) if len(ordinary) else 0.0
+    return _root_mean_square(ordinary)
 
 
-def _has_non_finite(tensors: Sequence[Sequence[float]]) -> bool:
+def _root_mean_square(values: NDArray[np.float64]) -> float:
+    present = values[values != 0]
+    return math.sqrt(np.square(present).mean()) if len(present) else 0.0
+
+
+def _has_non_finite(tensors: Tensors) -> bool:
     return not all(math.isfinite(value) for tensor in tensors for value in tensor)
