@@ -8,6 +8,7 @@ from tests.capturing import capture, write_script
 from tests.support import run_workbench
 from workbench.model.errors import InputError
 from workbench.model.results import Optimization
+from workbench.services.replay import CapturedRun
 from workbench.store.session import Session
 from workbench.tuning.candidates import parse_candidate, read_candidates
 
@@ -21,10 +22,10 @@ OBEDIENT = """
     if options.force_shape_pad:
         model.bias.data += 1
     pause = 0.02 if options.combo_kernels or options.force_shape_pad else 0.1
-    if os.path.exists("busy"):
-        pause *= 2
     for _ in range(14):
         model(torch.ones(4))
+        if torch.autograd._profiler_enabled() and os.path.exists("profiling-lingers"):
+            pause = 0.2
         time.sleep(pause)
 """
 
@@ -70,14 +71,16 @@ def test_candidates_that_crash_lie_or_do_not_exist_are_results_and_the_winner_is
     assert "'torch._inductor.config.combo_kernels': True" in (tmp_path / "tuned.py").read_text()
 
 
-def test_a_short_budget_counts_the_baselines_and_a_profile_from_a_busy_machine_is_doubted(tmp_path):
-    (tmp_path / "busy").touch()
+def test_a_short_budget_counts_the_baselines_and_profiles_that_reruns_contradict_are_doubted(tmp_path):
+    (tmp_path / "profiling-lingers").touch()
     path = capture(tmp_path, write_script(tmp_path, OBEDIENT)).path
-    (tmp_path / "busy").unlink()
     done = run_workbench("optimize", path, "--try", "combo_kernels=true", "--budget", "1")
     assert done.returncode == 0, done.stderr
     assert "Profile again" in " ".join(done.stderr.split())
     assert "from 4 untuned and 2 tuned runs" in " ".join(done.stdout.split())
+    session = Session.open(path)
+    assert ["when the script was run again" in info.step_doubt for info in session.runs().values()] == [True, True]
+    assert CapturedRun.load(session, 2, trust=False).info.applied  # the doubt leaves the signature whole
 
 
 def test_settings_are_parsed_and_kept_to_torchs_own():

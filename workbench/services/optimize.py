@@ -71,6 +71,8 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
         )
         quiet = QuietJob(job, "Profiling the best build", budget.fraction)
         tuned_run = profile(search.rerunner.command, path, profiling, quiet)[-1]
+        same_build = [trial for trial in result.trials if trial.settings == settings]
+        _check_profiled_step(run.session, tuned_run, same_build, job)
     result.settings = settings
     tuning = TuneOptions(budget_s=budget.for_tuning_s, trust=True, place=options.place)
     summary = tune(path, tuned_run, tuning, QuietJob(job, "Tuning its kernels", budget.fraction))
@@ -82,6 +84,21 @@ def _finish(search: "_Search", best: OptionTrial | None, run: CapturedRun, optio
         checking = VerifyOptions(pairs, trust=True, place=options.place, earlier=earlier)
         result.verification = verify(path, tuned_run, checking, QuietJob(job, "Verifying the whole", budget.fraction))
     result.run = tuned_run
+
+
+def _check_profiled_step(session: Session, run_id: int, same_build: list[OptionTrial], job: Job) -> None:
+    """The doubt is kept with the run, whose findings and comparisons would otherwise rest on the figure."""
+    info = session.info(run_id)
+    steps = sorted(trial.step_ns for trial in same_build if trial.step_ns)
+    if info.step_time_source != "unprofiled" or not info.step_time_ns or not steps:
+        return
+    if not steps[0] / _MOST_DISAGREEMENT < info.step_time_ns < steps[-1] * _MOST_DISAGREEMENT:
+        info.step_doubt = (
+            f"The profile's step took {format_time(info.step_time_ns)}, but {' and '.join(map(format_time, steps))} "
+            "when the script was run again. Profile again before you rely on it."
+        )
+        session.update_info(run_id, info)
+        job.emit(Notice(f"Warning, run {run_id}: {info.step_doubt} Gains are judged by reruns alone."))
 
 
 class _Search:
@@ -103,7 +120,8 @@ class _Search:
             self.baselines.append(self.rerunner.rerun(None, name.capitalize(), self.budget.fraction, asked))
             self.budget.rerun_s = time.monotonic() - started
             self._keep(self._measured(OptionTrial(name, "baseline"), self.baselines[-1]))
-        self._check_profiled_step()
+        if not self._run.info.applied:
+            _check_profiled_step(self._run.session, self._run.id, self.result.trials, self._job)
         trials = [self._consider(candidate) for candidate in candidates]
         winners = sorted((trial for trial in trials if trial.status == "faster"), key=lambda trial: trial.step_ns or 0)
         combined: Settings = {}
@@ -114,20 +132,6 @@ class _Search:
         together = self._try(Candidate("combined", combined, lossy=any(winner.lossy for winner in winners)), None)
         is_best = together.status == "faster" and (together.step_ns or 0) < (winners[0].step_ns or 0)
         return together if is_best else winners[0]
-
-    def _check_profiled_step(self) -> None:
-        info = self._run.info
-        if info.applied or info.step_time_source != "unprofiled" or not info.step_time_ns:
-            return
-        fast, slow = sorted(baseline.step_ns for baseline in self.baselines)
-        if not fast / _MOST_DISAGREEMENT < info.step_time_ns < slow * _MOST_DISAGREEMENT:
-            self._job.emit(
-                Notice(
-                    f"Warning: the profile's step took {format_time(info.step_time_ns)}, but the baselines' take "
-                    f"{format_time(fast)} and {format_time(slow)}. Gains are judged against these. Profile again "
-                    "before you rely on its findings."
-                )
-            )
 
     def _ordered_candidates(self) -> list[Candidate]:
         run = self._run.session.load_run(self._run.id)
