@@ -76,6 +76,7 @@ def test_an_ops_cost_goes_to_its_main_kernel_as_the_mean_over_calls(tmp_path):
     main, helper = read_events(tmp_path, events).kernels
     assert (main.flops, main.bytes, main.dtype) == (2 * 16 * 16 * 4, 2 * (16 * 16 + 16 * 4 + 16 * 4), "bfloat16")
     assert "shapes" in main.bytes_source
+    assert main.bytes_source == f"from {main.bytes_from}"
     assert main.resources == Resources(registers=122, shared_bytes=64, threads=128)
     assert (helper.flops, helper.bytes, helper.bytes_source) == (None, None, None)
 

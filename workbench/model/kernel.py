@@ -128,6 +128,11 @@ class Kernel(msgspec.Struct, omit_defaults=True):
         return next((site.module for site in self.sites if site.module), None)
 
     @property
+    def bytes_from(self) -> str | None:
+        """`bytes_source`, to follow a label that ends in "from"."""
+        return self.bytes_source and self.bytes_source.removeprefix("from ")
+
+    @property
     def mean_ns(self) -> float | None:
         return self.total_ns / self.calls if self.calls else None
 

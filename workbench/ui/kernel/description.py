@@ -70,7 +70,7 @@ def _speed(kernel: Kernel, info: RunInfo, recoverable_ns: float | None) -> Itera
     yield "Mean time", format_time(kernel.mean_ns)
     yield "Calls", calls if info.origin == "counters" else Link(calls, "longest:")
     yield "Bytes a call", format_bytes(kernel.bytes)
-    yield "Bytes from", kernel.bytes_source and kernel.bytes_source.removeprefix("from ")
+    yield "Bytes from", kernel.bytes_from
     yield "Bandwidth", None if rates.gb_per_s is None else format_bandwidth(rates.gb_per_s)
     if rates.tflops is not None:
         yield "Arithmetic", format_flop_rate(rates.tflops) + (f" in {rates.arithmetic}" if rates.arithmetic else "")

@@ -151,7 +151,7 @@ class BandwidthChart(QWidget):
         if isinstance(event, QHelpEvent) and (bar := self._bar_at(event.pos().y())):
             kernel = bar[1]
             facts = f"{format_bytes(kernel.bytes)} in {format_time(kernel.mean_ns)} a call"
-            origin = f"\nBytes from: {kernel.bytes_source}" if kernel.bytes_source else ""
+            origin = f"\nBytes from: {kernel.bytes_from}" if kernel.bytes_from else ""
             origin += f"\n{ABOVE_MEMORY_ROOF}" * self._is_above_roof(kernel)
             QToolTip.showText(event.globalPos(), plain_tooltip(f"{kernel.short_name}\n{facts}{origin}"), self)
             return True

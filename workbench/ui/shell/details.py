@@ -61,7 +61,7 @@ def _kernel_facts(run: Run, kernel: Kernel) -> Iterator[Fact]:
     yield "Total", format_time(kernel.total_ns) + share
     yield "Mean", format_time(kernel.mean_ns)
     yield "Bytes a call", None if kernel.bytes is None else format_bytes(kernel.bytes)
-    yield "Bytes from", kernel.bytes_source
+    yield "Bytes from", kernel.bytes_from
     yield "Bandwidth", None if rate is None else format_bandwidth(rate)
     yield "Of the roof", f"{format_share(rates.share)} ({rates.bound}, {roof.source})" if rates.share and roof else None
     yield "", rates.caveat or None
