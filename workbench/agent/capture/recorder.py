@@ -204,6 +204,10 @@ class Recorder:
             self._spool.notice("Stopped the script, since its steps are recorded. --keep-running lets it finish.")
         self._ending.stop_script()
 
+    def _trace_of_this_thread(self) -> profiler.Trace | None:
+        trace = self._trace
+        return trace if trace is not None and trace.is_running and trace.is_this_threads else None
+
     def _start_trace(self) -> None:
         self._stop_trace()  # one inherited through a fork
         if torch.cuda.is_initialized():
@@ -254,8 +258,7 @@ class Recorder:
 
     def _on_parameter(self, *_: Any) -> None:
         """The first model has the whole budget for tracing lines, whatever a tokenizer or a data set has used."""
-        is_traced = self._trace is not None and self._trace.is_running and self._trace.is_this_threads
-        if is_traced and not self._has_parameters and not self._lines.is_importing:
+        if self._trace_of_this_thread() and not self._has_parameters and not self._lines.is_importing:
             self._has_parameters = True
             self._set_hooks(True)
 
@@ -294,8 +297,7 @@ class Recorder:
     def _leave_trace(self) -> None:
         """A helper that stayed under the profiler would slow the steps that wait for it, and fill memory."""
         self._set_hooks(False)
-        trace = self._trace
-        if trace is not None and trace.is_running and trace.is_this_threads:
+        if trace := self._trace_of_this_thread():
             profiler.record_ops(False)
             if not trace.on_gpu:  # CUPTI cannot be used after a fork
                 self._stop_trace()
