@@ -109,10 +109,14 @@ print(json.dumps([before, state(), signals]))
 @pytest.mark.slow
 def test_compiled_models_are_followed_and_neither_recompiled_nor_cached_differently(tmp_path):
     cell = """
+class Layer(torch.nn.Linear):
+    def __call__(self, x):  # as in transformers; Dynamo then guards on Module.__call__
+        return super().__call__(x)
+
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.Linear(64, 64)
+        self.layer = Layer(64, 64)
 
     def forward(self, x):
         x = x.sin()
@@ -148,7 +152,11 @@ print(json.dumps([files, cached(), state()["hooks"]]))
     )
     assert twice == [inside, inside]
     lines = {word: found for name, found in inside.items() for word in ("sin", "addmm", "cos") if word in name}
-    assert lines == {"sin": [3, "x = x.sin()"], "addmm": [3, "x = self.layer(x)"], "cos": [3, "return x.cos()"]}
+    assert lines == {
+        "sin": [3, "x = x.sin()"],
+        "addmm": [3, "return super().__call__(x)"],
+        "cos": [3, "return x.cos()"],
+    }
     assert (after, is_equal, files_after, hooks) == (before, True, files, [])
     for run in api.open_session(tmp_path / "s.kwb").runs:
         net, layer = run.modules

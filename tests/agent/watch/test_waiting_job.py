@@ -269,10 +269,14 @@ def test_a_compiled_model_is_counted_and_recorded_twice_without_recompiling(tmp_
         import json, os, time
         from torch._dynamo.utils import counters
 
+        class Layer(torch.nn.Linear):
+            def __call__(self, x):  # as in transformers; Dynamo then guards on Module.__call__
+                return super().__call__(x)
+
         class Net(torch.nn.Module):
             def __init__(self):
                 super().__init__()
-                self.layer = torch.nn.Linear(16, 16)
+                self.layer = Layer(16, 16)
 
             def forward(self, x):
                 return self.layer(x).sin() * 2

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 
@@ -126,6 +126,24 @@ class Hooks:
         hide_from_dynamo(replacement)
         hide_from_dynamo(around)
         self.replace(owner, name, classmethod(replacement) if is_classmethod else replacement)
+
+
+class HiddenMethod:
+    """Replaces a method, but reads as the original while `is_hidden()`, as it must when Dynamo checks its guards."""
+
+    def __init__(self, replacement: Any, original: Any, is_hidden: Callable[[], object]) -> None:
+        functools.update_wrapper(self, original)
+        self._replacement, self._original, self._is_hidden = replacement, original, is_hidden
+        for function in (HiddenMethod.__get__, HiddenMethod.__call__, is_hidden):
+            hide_from_dynamo(function)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if self._is_hidden():
+            return self._original.__get__(instance, owner)
+        return self if instance is None else MethodType(self._replacement, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._replacement(*args, **kwargs)
 
 
 def hide_from_dynamo(function: Callable[..., Any], *, and_callees: bool = False) -> None:

@@ -17,7 +17,7 @@ import torch
 
 from ...transport.messages.script import LoopId
 from ..spool import Spool
-from .patching import Hooks, hide_from_dynamo, without_compile
+from .patching import HiddenMethod, Hooks, hide_from_dynamo, without_compile
 from .step_contents import ModelCall, StepContents
 
 # If another marker is called this often while the current one is not, the current one belonged to the set-up.
@@ -60,7 +60,8 @@ class _Nesting(threading.local):
 
 
 class StepFinder:
-    def __init__(self, listener: Listener, step_name: str | None, spool: Spool) -> None:
+    def __init__(self, listener: Listener, step_name: str | None, spool: Spool, *, is_guest: bool = False) -> None:
+        """A guest's hooks come and go while the script runs, so it calls `set_compiling` around each compile."""
         self.marker: Marker | None = None
         self.module_observer: Callable[..., Any] | None = None  # called as (call, module, is_outermost)
         self.model_observer: Callable[[Any, Any], None] | None = None  # of an outermost module and its arguments
@@ -71,6 +72,7 @@ class StepFinder:
         self._threads_in_calls: set[int] = set()
         self._listener = listener
         self._step_name = step_name
+        self._is_guest = is_guest
         self._spool = spool
         self._candidates: dict[Hashable, Marker] = {}
         self._expected = Priority.KERNEL
@@ -115,8 +117,11 @@ class StepFinder:
             self._contexts.add(context)
 
     def keep_marker(self) -> None:
-        """Stops watching module calls, which costs time in every layer, unless they are needed to count the steps."""
-        if self.marker is not None and self.marker.priority >= Priority.OPTIMIZER:
+        """Stops watching module calls, which costs time in every layer, unless they are needed to count the steps.
+
+        Compiled code can guard on that hook, and would compile again without it.
+        """
+        if self.marker is not None and self.marker.priority >= Priority.OPTIMIZER and not self._contexts:
             self._module_hooks.remove()
 
     def set_compiling(self, is_compiling: bool) -> None:
@@ -212,7 +217,9 @@ class StepFinder:
                     self._threads_in_calls.discard(threading.get_ident())
 
         hide_from_dynamo(call)
-        hooks.replace(torch.nn.Module, "__call__", call)
+        # A layer that calls `super().__call__`, as those of transformers do, makes compiled code guard on this method.
+        hidden = HiddenMethod(call, original, lambda: nesting.compiled_depth)
+        hooks.replace(torch.nn.Module, "__call__", hidden if self._is_guest else call)
 
     def _outside_the_loop(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """A data loader calls transforms for each sample, and tracing calls the model. Neither is the script's loop."""

@@ -50,7 +50,7 @@ class Recorder:
         self._task = task
         self._is_guest = cache is None
         self._spool = spool
-        self._steps = StepFinder(self, step_name, spool)
+        self._steps = StepFinder(self, step_name, spool, is_guest=self._is_guest)
         self._contents = self._steps.contents = StepContents()
         self._steps.call_observer = self._on_call
         self._ending = Ending(spool, self.end)

@@ -55,7 +55,7 @@ class RestingSteps(StepFinder):
     """While it rests, the listener hears nothing, and each step only calls `tick`."""
 
     def __init__(self, listener: Listener, step_name: str | None, spool: Spool, tick: Callable[[], None]) -> None:
-        super().__init__(listener, step_name, spool)
+        super().__init__(listener, step_name, spool, is_guest=True)
         self.hooks = PausableHooks()  # for all that should rest with it
         self.is_resting = self._is_overdue = False
         self._module_hooks = self._layer_hooks = PausableHooks()
