@@ -13,6 +13,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,12 +34,16 @@ def draw_equal_numbers(hooks: Hooks, spool: Spool) -> None:
         vars(dropout)["__prepare_scriptable__"] = lambda: _torch_dropout
         torch.jit._builtins._register_builtin(scaled_dot_product_attention, "aten::scaled_dot_product_attention")
         _PrivateLoaders().attach(hooks)
-    hooks.when_imported("torch._inductor.config", _use_eager_random, guard)
+    hooks.when_imported("torch._inductor.config", _configure_inductor, guard)
     hooks.when_imported("torch._dynamo", _keep_whole_in_graphs, guard)
 
 
-def _use_eager_random(config: Any) -> None:
+def _configure_inductor(config: Any) -> None:
     config._config["fallback_random"].default = True  # unlike an assignment, this reaches every thread
+    # A graph that calls an unknown function is otherwise never cached, and each check would compile it again.
+    version = str(zlib.crc32(Path(__file__).read_bytes()))
+    names = (f"{__name__}.{function.__name__}" for function in (dropout, scaled_dot_product_attention))
+    config._config["unsafe_marked_cacheable_functions"].default = dict.fromkeys(names, version)
 
 
 def _keep_whole_in_graphs(dynamo: Any) -> None:

@@ -13,10 +13,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..spool import Spool
+from .lines import is_workbenchs
 from .patching import Hooks
 
 COMMENT = "# workbench: "
-_FORMAT = 4  # part of the cache key: raise it when the comment's content changes
+_FORMAT = 5  # part of the cache key: raise it when the comment's content changes
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (.+)')
 _MOST_STACKS = 16
 _NOT_NAMES = ("getattr", "list", "dict", "values", "_modules", "_orig_mod")
@@ -44,7 +45,7 @@ def watch_codegen(hooks: Hooks, spool: Spool) -> None:
         """Without this, a cached module would give the line numbers from before the user's last edit."""
         original(details, module, *args, **kwargs)
         with guard:
-            places = [(node.stack_trace, _module_calls(node)) for node in module.graph.nodes] if module else []
+            places = [(_frames(node.stack_trace), _module_calls(node)) for node in module.graph.nodes] if module else []
             details.workbench_places = hashlib.sha256(repr((_FORMAT, places)).encode()).hexdigest()
 
     for name, owner, method, around in (
@@ -101,12 +102,15 @@ def _describe_origins(origins: Iterable[Any]) -> dict[str, Any]:
     heaviest = sorted(weights, key=lambda place: -weights[place])
     return {
         "ops": list(ops),
-        "stacks": [
-            {"frames": _FRAME.findall(trace)[::-1], "module": module} for trace, module, _ in heaviest[:_MOST_STACKS]
-        ],
+        "stacks": [{"frames": _frames(trace), "module": module} for trace, module, _ in heaviest[:_MOST_STACKS]],
         "parts": [(place[2], weights[place]) for place in heaviest],
         "module_calls": module_calls,
     }
+
+
+def _frames(trace: str | None) -> list[tuple[str, str, str]]:
+    """Innermost first. The workbench's own lie in another folder in each run, and would spoil the cache's key."""
+    return [frame for frame in reversed(_FRAME.findall(trace or "")) if not is_workbenchs(frame[0])]
 
 
 def _module_calls(node: Any) -> list[tuple[str, int]]:

@@ -27,6 +27,12 @@ _EVENT_BUDGET = 3_000_000
 _LINE_COST = 15  # against a call that is not traced further
 _NO_SOURCE = re.compile(r"c[a-z2-7]{51}\.py$|^<(?!ipython)")
 _TRACING_KEEPS_TENSORS = sys.version_info[:2] < (3, 11)  # it copies each frame's locals
+_AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+def is_workbenchs(file: str) -> bool:
+    """The agent's own, or the tuned.py that it has applied."""
+    return file.startswith(_AGENT_FOLDER) or file == getattr(sys.modules.get("workbench_tuned"), "__file__", None)
 
 
 class LineMarker:
@@ -37,9 +43,8 @@ class LineMarker:
         self._threads: set[int] = set()
         self._is_importing = False
         torch_folder = os.path.dirname(torch.__file__)
-        agent_folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
         triton_folder = os.path.join(os.path.dirname(torch_folder), "triton")
-        self._framework = tuple(folder + os.sep for folder in (torch_folder, triton_folder, agent_folder))
+        self._framework = tuple(folder + os.sep for folder in (torch_folder, triton_folder))
         self._standard_library = sysconfig.get_path("stdlib")
         for function in (self._on_call, self._on_line, self._on_import):
             hide_from_dynamo(function, and_callees=True)
@@ -119,7 +124,7 @@ class LineMarker:
         if known is None:
             is_standard = file.startswith(self._standard_library) and "-packages" not in file
             is_framework = file.startswith(self._framework) or bool(_NO_SOURCE.search(file))
-            known = self._user_files[file] = not (is_standard or is_framework)
+            known = self._user_files[file] = not (is_standard or is_framework or is_workbenchs(file))
         return known
 
     def _on_call(self, frame: FrameType, event: str, value: Any) -> Any:

@@ -22,7 +22,7 @@ from .stacks import StackSampler
 
 _WORKER_INTERVAL_S = 0.02
 _WORKER_REPORT_S = 0.2
-_FEWEST_WORKER_SAMPLES = 10
+_FEWEST_WORKER_SAMPLES, _MOST_WORKER_SAMPLES = 10, 100  # sampling slows a worker by a few percent
 
 
 class Loaders:
@@ -92,7 +92,7 @@ class Loaders:
             while not request.exists():
                 time.sleep(_WORKER_REPORT_S)
             sampler = StackSampler(thread, _WORKER_INTERVAL_S)
-            while request.exists():
+            while request.exists() and sampler.samples < _MOST_WORKER_SAMPLES:
                 time.sleep(_WORKER_REPORT_S)
                 if sampler.samples >= _FEWEST_WORKER_SAMPLES and (lines := sampler.describe_loader()):
                     partial.write_text(json.dumps(lines))

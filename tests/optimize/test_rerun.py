@@ -1,0 +1,45 @@
+"""Real reruns of a compiled model. A search starts dozens, so none may compile more than it must."""
+
+import pytest
+
+from tests.capturing import capture, write_script
+from workbench.model.changes import Change
+from workbench.model.job import Job
+from workbench.optimize.rerun import Conditions
+from workbench.services.replay import CapturedRun
+from workbench.services.verify import rerunner_for
+from workbench.store.session import Session
+from workbench.transport.interpreter import InterpreterChoice
+from workbench.transport.messages.script import Measure
+from workbench.transport.stdin import ReplayedInput
+
+SCRIPT = """
+    import os
+    from torch._dynamo.utils import counters
+
+    class Layer(torch.nn.Linear):
+        def __call__(self, x):  # as in transformers; Dynamo then guards on Module.__call__
+            return torch.nn.functional.dropout(super().__call__(x))
+
+    model = torch.nn.Sequential(Layer(8, 8), Layer(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(50):
+        model(torch.rand(4, 8)).sum().backward()
+        optimizer.step()
+        assert counters["stats"]["unique_graphs"] <= 1, "it compiled again"
+        assert counters["aot_autograd"]["autograd_cache_hit"] or not os.path.exists("warm"), "it missed the cache"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.capture
+@pytest.mark.parametrize("equal_random", [False, True])
+def test_a_rerun_compiles_once_and_the_next_finds_it_in_the_cache(tmp_path, equal_random):
+    run = CapturedRun.load(Session.open(capture(tmp_path, write_script(tmp_path, SCRIPT)).path), None, trust=True)
+    rerunner = rerunner_for(run, InterpreterChoice(), Job(), real_writes=False, stdin=ReplayedInput(None))
+    compiling, fusing = (Change(kind, kind, {}) for kind in ("compile_model", "fused_optimizer"))
+    for changes in ([compiling], [fusing, compiling]):
+        with rerunner.start(changes, Conditions(equal_random=equal_random), "Rerun") as rerun:
+            assert "compile_model" in rerun.check().applied
+            assert None not in rerun.measure(Measure(lead_in=0, samples=3, steps_per_sample=1))
+        (tmp_path / "warm").touch()
