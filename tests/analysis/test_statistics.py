@@ -52,3 +52,5 @@ def test_steps_are_unsteady_if_they_drift_but_not_for_one_slow_step_or_a_regular
     assert not is_unsteady([100, 101, 99, 100, 5000, 100, 102, 98, 100, 100])
     assert not is_unsteady([100, 200] * 20)
     assert not is_unsteady([100, 900])
+    assert not is_unsteady([75, 75, 75, 900] * 6 + [75]), "four workers, whose bursts do not divide into fifths"
+    assert is_unsteady([75, 75, 75, 900] * 3 + [75, 75, 75, 1800] * 3)

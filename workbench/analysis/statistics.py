@@ -7,6 +7,7 @@ The intervals of medians come from order statistics, and assume no distribution.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median, quantiles, stdev
 from typing import NamedTuple
 
@@ -32,10 +33,15 @@ def steady_step_ns(samples: Sequence[float]) -> float:
     """
     if stall := one_off_stall_ns(samples):
         return (sum(samples) - stall) / (len(samples) - 1)
+    return fmean([sample for period in _periods(samples) for sample in period] or samples)
+
+
+def _periods(samples: Sequence[float]) -> list[Sequence[float]]:
+    """Each ends with a slow sample. None if they would leave out most of the samples."""
     limit = _SLOW_FACTOR * fmean(samples)
-    slow = [at for at, sample in enumerate(samples) if sample > limit]
-    periods = samples[slow[0] + 1 : slow[-1] + 1] if slow else []
-    return fmean(periods if len(periods) >= _LEAST_SHARE_IN_PERIODS * len(samples) else samples)
+    ends = [at + 1 for at, sample in enumerate(samples) if sample > limit]
+    periods = [samples[start:end] for start, end in pairwise(ends)]
+    return periods if sum(map(len, periods)) >= _LEAST_SHARE_IN_PERIODS * len(samples) else []
 
 
 def one_off_stall_ns(samples: Sequence[float]) -> float | None:
@@ -97,7 +103,12 @@ def mean_interval(samples: Sequence[float], mean: float) -> Estimate:
 
 
 def is_unsteady(samples: Sequence[float]) -> bool:
-    """Whether a step time from these samples is uncertain by more than a sixth."""
+    """Whether a step time from these samples is uncertain by more than a sixth.
+
+    Loader workers deliver in bursts, so stalls that recur often are judged by the mean step of each period.
+    """
+    if samples and len(periods := _periods(samples)) >= _BATCHES:
+        samples = [fmean(period) for period in periods]
     if len(samples) < _BATCHES:
         return False
     estimate = mean_interval(samples, fmean(samples))

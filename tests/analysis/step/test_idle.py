@@ -116,13 +116,13 @@ def test_a_copy_from_pinned_memory_is_reported_only_if_it_takes_much_of_the_step
     assert summary(traced(tmp_path, copy, kernels=(("gemm", kernel_us),))) == expected
 
 
-def test_layout_comes_before_fusion_in_an_eager_convnet(tmp_path):
+def test_compiling_an_eager_convnet_saves_its_layout_conversions_too(tmp_path):
     norm, conversion = "void cudnn::bn_bw_1C11_kernel_new<float>(int)", "void cudnn::nchwToNhwcKernel<float>(int)"
     layers = (("sm90_xmma_fprop", 1000), (conversion, 330), (norm, 900), (RELU, 500)) * 20
     run = as_captured(traced(tmp_path, kernels=layers), "eager_model", "channels_first", "convolutions")
     assert summary(run) == [
-        (Kind.LAYOUT_CONVERSION, ["channels-last", "cudnn-benchmark"]),
         (Kind.UNFUSED_KERNELS, ["compile"]),
+        (Kind.LAYOUT_CONVERSION, ["channels-last", "cudnn-benchmark"]),
     ]
 
 

@@ -4,17 +4,24 @@ import pytest
 
 from workbench.importers.capture.step_time import add_step_time
 from workbench.model.run import Device, RunInfo
-from workbench.model.traits import Trait
 
 
-@pytest.mark.parametrize(
-    ("device", "workers", "waited_ns", "is_in_doubt"),
-    [("cuda", 2, 60, True), ("cuda", 2, 1, False), ("cuda", 0, 60, False), ("cpu", 2, 60, False)],
-)
-def test_a_gpu_step_that_waits_for_workers_is_in_doubt(tmp_path, device, workers, waited_ns, is_in_doubt):
+def timed(folder, step_ns, waited_ns=0, device="cuda", recorded_ns=None):
     costs = {"loader_ns": [waited_ns] * 8, "collection_ns": [0] * 8}
-    (tmp_path / "timing.json").write_text(json.dumps({"samples_ns": [100] * 8, "host_costs": costs}))
-    traits = {"indexed_loader": Trait(values={"workers": workers})}
-    info = RunInfo("script", "captured", device=Device("any", device), traits=traits)
-    add_step_time(info, tmp_path)
-    assert (info.step_time_ns, info.step_doubt is not None) == (100, is_in_doubt)
+    (folder / "timing.json").write_text(json.dumps({"samples_ns": [step_ns] * 8, "host_costs": costs}))
+    info = RunInfo("script", "captured", device=Device("any", device), step_samples_ns=[recorded_ns or step_ns] * 5)
+    add_step_time(info, folder)
+    assert info.step_time_ns == step_ns
+    return info
+
+
+@pytest.mark.parametrize(("waited_ns", "is_in_doubt"), [(200e6, False), (0, True)])
+def test_steps_far_slower_than_the_recorded_ones_are_in_doubt_unless_they_wait_for_data(
+    tmp_path, waited_ns, is_in_doubt
+):
+    assert (timed(tmp_path, 270e6, waited_ns, recorded_ns=80e6).step_doubt is not None) == is_in_doubt
+
+
+@pytest.mark.parametrize(("device", "step_ns", "count"), [("cuda", 150e3, 1), ("cuda", 1e6, 0), ("cpu", 150e3, 0)])
+def test_a_very_short_gpu_step_is_said_to_read_high(tmp_path, device, step_ns, count):
+    assert sum("can read high" in each for each in timed(tmp_path, step_ns, device=device).warnings) == count

@@ -59,6 +59,8 @@ def find(
     on_host += list(stalls.find(breakdown, causes or [], on_host))
     on_device = [after_tuning(each, breakdown, outcomes, verification) for each in kernels.find(breakdown)]
     on_device += [each for family in (matmul, attention, convolution, fusion) for each in family.find(breakdown)]
+    if "eager_model" in run.info.traits:
+        on_device = fusion.with_layout_saving(on_device)
     if any(each.kind == Kind.LAUNCH_BOUND and each.weight >= 0.5 for each in on_host):
         on_device = list(map(_hidden_by_host, on_device))
     found = [*on_host, *on_device, *communication.find(breakdown), *gpus.find(breakdown), *memory.find(overviews)]

@@ -15,6 +15,7 @@ from workbench.analysis.step.spans import Spans
 from workbench.analysis.step.timeline import launch_time_ns, named, on_device
 from workbench.model.kernel import Category, Kernel
 from workbench.model.timeline import Timeline
+from workbench.model.units import format_time
 
 _LEAST_SHARE = 0.03
 _LEAST_OPTIMIZER_SHARE = 0.02
@@ -36,6 +37,18 @@ def find(breakdown: Breakdown) -> Iterator[Finding]:
     launched = launch_time_ns(timeline)[calls]
     yield from _eager_kernels(breakdown, timeline, calls[~_ranges(timeline, _ANY_STEP).holds(launched)])
     yield from _optimizer(breakdown, timeline, calls[_ranges(timeline, _FUSABLE_STEP).holds(launched)])
+
+
+def with_layout_saving(findings: list[Finding]) -> list[Finding]:
+    """Inductor also keeps a model's convolutions channels last, so compiling saves their conversions too."""
+    layout_ns = sum(each.saving_ns or 0 for each in findings if each.kind == Kind.LAYOUT_CONVERSION)
+    note = f"Compiling also ends the layout conversions, which is {format_time(layout_ns)} of the saving."
+    return [
+        replace(each, saving_ns=each.saving_ns + layout_ns, evidence=[*each.evidence, note])
+        if each.kind == Kind.UNFUSED_KERNELS and each.saving_ns and layout_ns
+        else each
+        for each in findings
+    ]
 
 
 def _ranges(timeline: Timeline, pattern: re.Pattern[str]) -> Spans:

@@ -13,7 +13,7 @@ from workbench.model.units import format_time
 
 _DISTURBED = 1.5
 _LEAST_CYCLES = 2
-_LOADER_BOUND = 0.2  # of the step
+_SHORT_STEP_NS = 500_000
 
 
 class _Spent(msgspec.Struct):
@@ -39,7 +39,8 @@ def _host_costs(spent: _Spent, samples: list[float]) -> HostCosts:
 def _note_unsteady_steps(info: RunInfo, unprofiled: list[float]) -> None:
     """Unprofiled steps should be the faster ones. If they are far slower, something else loaded the machine."""
     recorded = info.step_samples_ns
-    is_disturbed = bool(unprofiled and recorded) and steady_step_ns(unprofiled) > _DISTURBED * max(recorded)
+    waited_ns = info.host_costs.loader_ns if info.host_costs else 0  # a full queue may have fed the recorded steps
+    is_disturbed = bool(unprofiled and recorded) and steady_step_ns(unprofiled) - waited_ns > _DISTURBED * max(recorded)
     if is_disturbed or is_unsteady(unprofiled):
         info.step_doubt = (
             f"Steps took from {format_time(min(unprofiled + recorded))} to {format_time(max(unprofiled))}, so the "
@@ -50,13 +51,6 @@ def _note_unsteady_steps(info: RunInfo, unprofiled: list[float]) -> None:
 def _note_unsettled_mix(info: RunInfo, mix: Mix, unprofiled: list[float]) -> None:
     if mix.cycles < _LEAST_CYCLES and is_unsteady(unprofiled):
         info.step_doubt = f"The steps differ, and too few were timed to know their mix. {RUN_LONGER}"
-
-
-def _waits_for_profiled_workers(info: RunInfo) -> bool:
-    loader, is_on_gpu = info.traits.get("indexed_loader"), info.device is not None and info.device.type == "cuda"
-    if not (is_on_gpu and loader and loader.values["workers"] and info.host_costs and info.step_time_ns):
-        return False
-    return info.host_costs.loader_ns > _LOADER_BOUND * info.step_time_ns
 
 
 def add_step_time(info: RunInfo, folder: Path) -> None:
@@ -75,11 +69,8 @@ def add_step_time(info: RunInfo, folder: Path) -> None:
         info.step_time_ns = mix.total_ns / mix.loop_steps
     add_step_kinds(info, mix, is_each_timed=timing.get("is_each_timed", False))
     info.step_time_source = "unprofiled" if unprofiled else "profiled" if info.step_samples_ns else None
-    if _waits_for_profiled_workers(info):
-        info.step_doubt = info.step_doubt or (
-            "The step waits for loader workers that were started under the GPU's profiler, so its time can read too "
-            "high. Optimizing times it in runs with no profiler."
-        )
+    if unprofiled and info.device and info.device.type == "cuda" and (info.step_time_ns or 0) < _SHORT_STEP_NS:
+        info.warnings.append("Following steps costs the host about 30 µs each, so a step this short can read high.")
     if not mix.steps_differ and (stall := one_off_stall_ns(unprofiled)):
         info.warnings.append(
             f"One timed step took {format_time(stall)}. It did not recur, so the step time leaves it out."
