@@ -287,6 +287,7 @@ def test_a_compiled_model_is_counted_and_recorded_twice_without_recompiling(tmp_
                 model(torch.rand(8, 16))
                 calls += 1
                 time.sleep(0.002)
+        assert torch._dynamo.utils.unpatched_nn_module_call.__code__.co_name == "_wrapped_call_impl", "more guards"
         json.dump({"calls": calls, "graphs": counters["stats"]["unique_graphs"]}, open("log.json", "w"))
         """,
     )

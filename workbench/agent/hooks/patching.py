@@ -131,6 +131,8 @@ class Hooks:
 class HiddenMethod:
     """Replaces a method, but reads as the original while `is_hidden()`, as it must when Dynamo checks its guards."""
 
+    __wrapped__: Any
+
     def __init__(self, replacement: Any, original: Any, is_hidden: Callable[[], object]) -> None:
         functools.update_wrapper(self, original)
         self._replacement, self._original, self._is_hidden = replacement, original, is_hidden

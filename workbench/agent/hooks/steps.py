@@ -94,6 +94,7 @@ class StepFinder:
             self._watch_modules(self._module_hooks)
             hooks.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._outside_the_loop)
             hooks.wrap(torch.jit._trace, "trace_module", self._outside_the_loop)
+            hooks.when_imported("torch._dynamo.utils", _give_dynamo_the_real_call, self._spool.feature("Finding steps"))
         with self._spool.feature("Finding steps by optimizer"):
             self._watch_optimizers(hooks)
         with self._spool.feature("Finding steps by CUDA graph replays"):
@@ -293,6 +294,12 @@ class StepFinder:
         if scope.name == self._step_name and not self._nesting.compiled_depth:
             self._count(scope.name, LoopId("range", scope.name), Priority.NAMED)
         return original(scope)
+
+
+def _give_dynamo_the_real_call(utils: Any) -> None:
+    """It notes Module.__call__ as it is imported. If it later finds another, it guards on every layer's hooks."""
+    if isinstance(utils.unpatched_nn_module_call, HiddenMethod):
+        utils.unpatched_nn_module_call = utils.unpatched_nn_module_call.__wrapped__
 
 
 def _describe_module(module: Any) -> tuple[LoopId, Priority]:
