@@ -13,8 +13,8 @@ from workbench.optimize.memory_search import Ladder, MemorySearch
 from workbench.optimize.verdict import meets
 
 # Each change's factor on the speed, and on the peak of 1000 bytes.
-SPEED = {"a": 1.0, "b": 1.0, "c": 0.93, "d": 0.8, "e": 0.3}
-PEAK = {"a": 0.7, "b": 1.0, "c": 0.7, "d": 0.4, "e": 0.5}
+SPEED = {"a": 1.0, "b": 1.0, "c": 0.93, "d": 0.8, "e": 0.3, "f": 0.88, "g": 1.2}
+PEAK = {"a": 0.7, "b": 1.0, "c": 0.7, "d": 0.4, "e": 0.5, "f": 0.6, "g": 1.0}
 LADDER = Ladder(
     [
         *(option(name, saves_memory="free") for name in "ab"),
@@ -50,6 +50,16 @@ def test_the_lowest_peak_within_the_slowdown(slowdown, best):
 @pytest.mark.parametrize(("size", "best"), [(2000, ""), (700, "a"), (500, "ac"), (300, "ad"), (150, "ade"), (9, None)])
 def test_the_fastest_that_fits_recomputes_only_what_it_must(size, best):
     assert best_of(WeighedTable(), fit_bytes=size) == best
+
+
+def test_a_change_that_is_too_slow_alone_may_spend_the_time_that_another_wins():
+    options = [
+        option("f", saves_memory="free"),
+        option("g", saves_memory="wins_time", likely=True),
+        *(option(name, saves_memory="recompute", group="recompute") for name in "cd"),
+    ]
+    search = MemorySearch(WeighedTable(), Ladder(options, [], allow_lossy=False), MemoryGoal(0.1), "cuda")
+    assert sorted(letters(search.find_best()[0])) == ["c", "f", "g"]
 
 
 def test_a_wrong_change_is_left_out_of_all_that_follow():

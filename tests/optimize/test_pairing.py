@@ -68,7 +68,7 @@ def compare(machine, gains, checks=0, **request):
 
 
 def test_candidates_compile_side_by_side_within_cores_and_memory():
-    for room, most in ((Room(16, 99, 99, []), 9), (Room(16, 99, 3, []), 4), (Room(16, 0, 99, []), 1)):
+    for room, most in ((Room(12, 99, 99, []), 10), (Room(16, 99, 3, []), 4), (Room(16, 0, 99, []), 1)):
         machine = Machine(room)
         assert compare(machine, range(2, 8), checks=5) == [*range(2, 8)]
         assert machine.most_alive == most

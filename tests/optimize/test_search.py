@@ -157,3 +157,16 @@ def test_a_result_that_fresh_runs_refute_is_given_up():
                 best.status, best.outputs = "wrong", "different"
 
     assert best_of(Refuting({"a": 2, "b": 1.1}, width=1), [option("a", likely=True), "b"]) == "b"
+
+
+def test_spare_cores_try_the_next_bottleneck_and_the_lossy_offer_in_the_first_round():
+    gains = {"a": 1.2, "b": 1.0, "ab": 2.0, "c": 3.0, "d": 1.0}
+    options = [
+        option("a", likely=True),
+        option("b", gain=0.8),
+        option("c", likely=True, lossy=True, group="precision"),
+        option("d", gain=0.02),
+    ]
+    wide, narrow = Table(gains), Table(gains, width=4)
+    assert best_of(wide, options) == best_of(narrow, options) == "ab"
+    assert (wide.rounds[0], narrow.rounds[0]) == (["a", "ab", "ac"], ["a"])

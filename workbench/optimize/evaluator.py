@@ -205,7 +205,24 @@ class Evaluator:
             self.budget.timing_s = fmean(pair.after.timing.spent_s for pair in pairs)
         if wave[0] is _CONTROL:
             self._record_baselines(outcomes.pop(0)[1])
+        self._start_further_checks([(each, pair) for each, pair in outcomes if isinstance(pair, Pair)])
         return [self.record(self._conclude(candidate, outcome, best)) for candidate, outcome in outcomes]
+
+    def _start_further_checks(self, timed: Sequence[tuple[Candidate, Pair]]) -> None:
+        """Side by side, since each may have to compile. The fastest go first."""
+        unsettled = [
+            candidate.changes
+            for candidate, pair in sorted(timed, key=lambda each: -each[1].speedup)
+            if self._needs_proof(candidate, pair)
+            and self._prover.judge(candidate.changes, pair.after.check, pair.after.conditions, may_rerun=False) is None
+        ]
+        if len(unsettled) > 1:
+            self._pairing.start_checks(self._prover.wanted_checks(unsettled), 0)
+
+    def _needs_proof(self, candidate: Candidate, pair: Pair) -> bool:
+        is_faster = candidate_status(pair.speedup, "identical", self._device_type, self.result.noise) == "faster"
+        is_as_fast = is_no_slower(pair.speedup, self._device_type)
+        return is_faster or (candidate.is_simpler and is_as_fast) or candidate.needs_proof
 
     def _record_baselines(self, outcome: Outcome) -> None:
         """The script beside itself shows the noise."""
@@ -226,11 +243,10 @@ class Evaluator:
         if idle and effect_of(acting.changes) == effect_of(base):
             return candidate.trial("skipped", next(iter(idle.values())))
         status = candidate_status(outcome.speedup, "identical", self._device_type, self.result.noise)
-        could_win = status == "faster" or (candidate.is_simpler and is_no_slower(outcome.speedup, self._device_type))
         trial = acting.trial(status, candidate.summary)
         try:
             agreement = self._prover.judge(
-                candidate.changes, after.check, after.conditions, may_rerun=could_win or candidate.needs_proof
+                candidate.changes, after.check, after.conditions, may_rerun=self._needs_proof(candidate, outcome)
             )
         except RerunError as error:
             if error.has_changes:

@@ -71,7 +71,10 @@ class MemorySearch:
         singles = [ladder.candidate([option], base) for option in ladder.free]
         faster = ladder.candidate(ladder.speedups, base)
         trials = self._try([*singles, faster])
-        helpful = [each for each in trials if each.is_proven and self._helps(each, each.name == faster.name)]
+        proven = [each for each in trials if each.is_proven]
+        winning = [each for each in proven if each.name == faster.name and self._wins_time(each)]
+        won = max((each.speedup or 1 for each in winning), default=1)
+        helpful = [each for each in proven if each.name != faster.name and self._helps(each, won)] + winning
         base = ladder.candidate(ladder.planner.options_in(c for each in helpful for c in each.changes), base).changes
         self._try([ladder.candidate([], base)])
         if not (self._goal.fit_bytes and self._ranked()):  # recomputing would only be slower
@@ -107,16 +110,18 @@ class MemorySearch:
         before = self._baseline.live_bytes
         return bool(trial.live_bytes and before and trial.live_bytes < (1 - LEAST_SAVING) * before)
 
-    def _helps(self, trial: OptionTrial, is_for_speed: bool) -> bool:
-        baseline = self._baseline
-        if is_for_speed:
-            return trial.status == "faster" and (trial.live_bytes or 0) <= _MOST_GROWTH * (baseline.live_bytes or 0)
-        reserves_less = self._device_type == "cuda" and (trial.peak_bytes or 0) < 0.95 * (baseline.peak_bytes or 0)
-        return (self._saves(trial) or reserves_less) and self._is_fast_enough(trial)
+    def _wins_time(self, trial: OptionTrial) -> bool:
+        return trial.status == "faster" and (trial.live_bytes or 0) <= _MOST_GROWTH * (self._baseline.live_bytes or 0)
 
-    def _is_fast_enough(self, trial: OptionTrial) -> bool:
+    def _helps(self, trial: OptionTrial, won: float) -> bool:
+        """It may spend the speedup that other changes have `won`."""
+        baseline = self._baseline
+        reserves_less = self._device_type == "cuda" and (trial.peak_bytes or 0) < 0.95 * (baseline.peak_bytes or 0)
+        return (self._saves(trial) or reserves_less) and self._is_fast_enough(trial, won)
+
+    def _is_fast_enough(self, trial: OptionTrial, won: float = 1) -> bool:
         allowed = self._goal.max_slowdown
-        return allowed is None or is_no_slower((trial.speedup or 1) * (1 + allowed), self._device_type)
+        return allowed is None or is_no_slower((trial.speedup or 1) * won * (1 + allowed), self._device_type)
 
     def _ranked(self) -> list[OptionTrial]:
         trials, baseline, size = self._measurer.result.trials, self._baseline, self._goal.fit_bytes

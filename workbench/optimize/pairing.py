@@ -13,6 +13,7 @@ from workbench.transport.messages.script import Checked, Measure, Measured, Room
 
 Changes = Sequence[Change]
 _CORES_EACH = 2
+_CORES_EACH_WITH_CHECKS = 4 / 3  # a check that had to wait would cost a whole compile later
 _LEAST_WIDTH, _MOST_WIDTH = 2, 12
 
 
@@ -71,9 +72,12 @@ class Pairing:
     @property
     def width(self) -> int:
         """How many reruns can be alive beside one reference."""
+        return self._width_with(_CORES_EACH)
+
+    def _width_with(self, cores_each: float) -> int:
         if self._room is None or self._rerunner.real_writes:
             return 0
-        for_cores = min(_MOST_WIDTH, max(_LEAST_WIDTH, self._room.cores // _CORES_EACH))
+        for_cores = min(_MOST_WIDTH, max(_LEAST_WIDTH, int(self._room.cores / cores_each)))
         return min(for_cores, self._room.on_host, self._room.on_device * len(self._gpus))
 
     def begin(self, conditions: Conditions) -> Checked:
@@ -91,7 +95,7 @@ class Pairing:
         """Starts as many as fit beside that many other reruns. `check_alone` then finds them done."""
         for changes, conditions in wanted:
             key = repr((list(changes), conditions))
-            fits = self.width and len(self._checking) + beside <= self.width
+            fits = self.width and len(self._checking) + beside <= self._width_with(_CORES_EACH_WITH_CHECKS)
             if fits and key not in self._checking and key not in self._checked:
                 self._checking[key] = self._rerunner.start(changes, conditions, "Checking results")
 

@@ -15,6 +15,8 @@ from workbench.optimize.verdict import is_no_slower
 _GAIN_TO_RETRY = 1.2  # after it, a change that added nothing may have stopped being hidden by another bottleneck
 _GAIN_TO_CONFIRM = 1.05
 _WIDE = 4  # with room for this many, alternatives are compiled at once
+_SPARE = 6  # with this many, so are a change that a likely one may bring out, and the lossy offer
+_LARGE_GAIN = 0.5
 _ADDITIONS_FIRST = 2  # in each round, before the changes of the best are left out one by one
 _SLOW_COMPILE = 4  # a cost that would keep the others of its round waiting
 _LOSSY = "it trades precision; --allow-lossy tries it"
@@ -127,13 +129,19 @@ class Search:
         """The likely changes together: first those that need no compiling, then all, then their alternatives."""
         likely = [each for each in self._untried(self._options) if each.is_likely]
         lossless = [each for each in likely if not each.entry.lossy]
-        lossy = [each for each in likely if each.entry.lossy and self._allow_lossy]
+        lossy = [each for each in likely if each.entry.lossy]
+        allowed = lossy if self._allow_lossy else []
         choices = [
             [each for each in lossless if not each.entry.cost],
             lossless,
-            *([each, *lossless] for each in lossy),
+            *([each, *lossless] for each in allowed),
             *([each, *lossless] for each in lossless if each.entry.group),
         ]
+        # A round of compiling can take half the budget, so spare cores try now what the next round would.
+        if lossless and self._measurer.width >= _SPARE:
+            later = [each for each in self._untried(self._options) if not each.is_likely and not each.entry.lossy]
+            choices.append([*allowed[:1], *lossless, *[each for each in later if each.entry.gain >= _LARGE_GAIN][:1]])
+            choices.append([*lossy[:1], *lossless])
         return (edit for options in choices if (edit := self._planner.together(options, self._changes)).added)
 
     def _refinements(self) -> Iterator[Edit]:

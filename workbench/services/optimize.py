@@ -251,6 +251,8 @@ def _profiled_with(
 
 def _tune_and_verify(built: CapturedRun, origin: int, evaluator: Evaluator, options: OptimizeOptions, job: Job) -> None:
     result, budget, changes = evaluator.result, evaluator.budget, built.info.all_changes
+    if built.info.compiler is not None:  # Dynamo traces the model again in every rerun, even with warm caches
+        budget.rerun_s = max(budget.rerun_s, built.info.compiler.compile_s or 0)
     is_confirmed = result.verification is not None and effect_of(result.changes) == effect_of(changes)
     if is_confirmed and result.verification is not None:
         built.session.add_result(built.id, Verification.KIND, result.verification)
