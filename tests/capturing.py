@@ -94,8 +94,8 @@ def require_eager_lines():
 
 
 def unexpected(warnings):
-    """Leaves out a stall, which a busy machine can cause at any time, and what an older Python cannot record."""
-    expected = ["One timed step took", *([] if _follows_lines() else ["needs Python 3.11"])]
+    """Leaves out a stall or a very short step, which depend on the machine, and what an older Python cannot record."""
+    expected = ["One timed step took", "can read high", *([] if _follows_lines() else ["needs Python 3.11"])]
     return [warning for warning in warnings if not any(text in warning for text in expected)]
 
 

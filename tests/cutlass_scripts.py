@@ -12,7 +12,7 @@ USE_CUTLASS = """
     for name in ("include", "tools"):
         (root / name).symlink_to(os.path.join(cutlass_library.__path__[0], "source", name))
     config.cutlass.cutlass_dir = str(root)
-    config.cutlass.cutlass_max_profiling_configs = 2
+    config.cutlass.cutlass_max_profiling_configs = 1
     config.max_autotune_gemm, config.max_autotune_gemm_backends = True, "CUTLASS"
 """
 

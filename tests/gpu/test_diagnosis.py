@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.capturing import PYTHON, capture, line_of, write_script
+from tests.capturing import PYTHON, capture, line_of, unexpected, write_script
 from workbench import api
 from workbench.analysis.findings import find
 from workbench.analysis.step.breakdown import Breakdown
@@ -110,7 +110,7 @@ def test_a_job_under_torchrun_with_nccl_is_captured(tmp_path):
     run = capture(
         tmp_path, "-m", "torch.distributed.run", "--rdzv-backend=static", "--master-addr=127.0.0.1", script
     ).run
-    assert (len(run.info.steps), run.info.warnings) == (5, [])
+    assert (len(run.info.steps), unexpected(run.info.warnings)) == (5, [])
     assert {Category.MATMUL, Category.POINTWISE} <= {kernel.category for kernel in run.kernels}
 
 

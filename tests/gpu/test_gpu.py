@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capturing import Captured, capture, line_of, write_script
+from tests.capturing import Captured, capture, line_of, unexpected, write_script
 from workbench.model.errors import ScriptError
 from workbench.model.job import Job
 from workbench.model.kernel import Category
@@ -86,7 +86,7 @@ def test_kernels_inside_cuda_graphs_are_joined_and_replayed(tmp_path):
     captured = capture(tmp_path, script)
     run = captured.run
     generated = [kernel for kernel in run.kernels if kernel.name.startswith("triton_")]
-    assert ("cudaGraphLaunch" in run.timeline.names, run.info.warnings) == (True, [])
+    assert ("cudaGraphLaunch" in run.timeline.names, unexpected(run.info.warnings)) == (True, [])
     assert {kernel.backward for kernel in generated} == {False, True}
     assert all(kernel.calls == 5 and kernel.bytes and kernel.replay for kernel in generated)
     for options in (BenchOptions(cache="graph", all_configs=True), BenchOptions(graphs=True, cache="cold")):

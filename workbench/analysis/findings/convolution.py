@@ -15,7 +15,7 @@ _LEAST_CONVOLUTION_SHARE = 0.25
 _CONVERSION = re.compile(r"nchwToNhwc|nhwcToNchw|batched_transpose", re.IGNORECASE)
 _CHANNELS_FIRST_NORM = re.compile(r"bn_[fb]w_\w*1C11|batch_norm_(?!\w*channels_last)\w*kernel")
 _NORM_GAIN = 0.4  # batch norm's kernels are that much faster with channels last
-_BENCHMARK_GAIN = 0.07
+_BENCHMARK_GAIN = 0.04
 
 
 def find(breakdown: Breakdown) -> Iterator[Finding]:

@@ -17,8 +17,7 @@ from workbench.model.kernel import Category, Kernel
 from workbench.model.timeline import Timeline
 from workbench.model.units import format_time
 
-_LEAST_SHARE = 0.03
-_LEAST_OPTIMIZER_SHARE = 0.02
+_LEAST_SHARE = 0.02
 _LEAST_CALLS = 20  # in a step. A few kernels are unlikely to be neighbours
 _TORCHS_OWN = re.compile(r"at::native|2at6native|cudnn|MIOpen")
 # The share of its time that fusing saves. A pointwise kernel can vanish into another, but a reduction stays.
@@ -93,7 +92,7 @@ def _optimizer(breakdown: Breakdown, timeline: Timeline, calls: NDArray[np.intp]
     if len(own) < 2 or any(_FUSED.search(kernel.name) or does_products(kernel) for kernel in own):
         return
     time_ns = breakdown.total(calls, timeline.duration_ns[calls])
-    if _OPTIMIZER_GAIN * time_ns < _LEAST_OPTIMIZER_SHARE * breakdown.step_ns:
+    if _OPTIMIZER_GAIN * time_ns < _LEAST_SHARE * breakdown.step_ns:
         return
     place = costliest_place(breakdown, used)
     if (trait := breakdown.run.info.traits.get("unfused_optimizer")) and trait.line:

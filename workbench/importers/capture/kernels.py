@@ -154,6 +154,8 @@ def _describe(captured: CapturedKernel) -> Kernel:
     elif captured.backend == Backend.CPP:
         is_template = "micro_gemm" in code
         category = Category.TEMPLATE if is_template else Category.REDUCTION if "tmp_acc" in code else Category.POINTWISE
+    elif captured.facts.get("compiler") == "cuda":  # Inductor's CUTLASS kernels are all matmuls
+        category = Category.TEMPLATE
     elif captured.facts.get("is_foreach"):
         category = Category.FOREACH
     else:
