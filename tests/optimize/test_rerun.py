@@ -1,8 +1,8 @@
-"""Real reruns of a compiled model. A search starts dozens, so none may compile more than it must."""
+"""Real reruns. A search starts dozens, so none may compile more than it must, or crash now and then."""
 
 import pytest
 
-from tests.capturing import capture, write_script
+from tests.capturing import SCRIPTS, capture, write_script
 from workbench.model.changes import Change
 from workbench.model.job import Job
 from workbench.optimize.rerun import Conditions
@@ -31,12 +31,28 @@ SCRIPT = """
 """
 
 
+def rerunner_of(captured):
+    run = CapturedRun.load(Session.open(captured.path), None, trust=True)
+    return rerunner_for(run, InterpreterChoice(), Job(), real_writes=False, stdin=ReplayedInput(None))
+
+
+@pytest.mark.slow
+def test_ranks_survive_being_weighed_right_after_a_collective(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # so that a use of freed memory crashes
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    rerunner = rerunner_of(capture(tmp_path, *launcher, SCRIPTS.parent / "frameworks" / "train.py", "ddp"))
+    workers = Change("workers", "loader_workers", {"workers": 4, "datasets": ["Samples"]})
+    with rerunner.start([workers], Conditions(), "Rerun") as rerun:
+        for _ in range(30):
+            rerun.measure(Measure(lead_in=1, samples=1, steps_per_sample=1, weighs=True))
+            assert rerun.live_bytes
+
+
 @pytest.mark.slow
 @pytest.mark.capture
 @pytest.mark.parametrize("equal_random", [False, True])
 def test_a_rerun_compiles_once_and_the_next_finds_it_in_the_cache(tmp_path, equal_random):
-    run = CapturedRun.load(Session.open(capture(tmp_path, write_script(tmp_path, SCRIPT)).path), None, trust=True)
-    rerunner = rerunner_for(run, InterpreterChoice(), Job(), real_writes=False, stdin=ReplayedInput(None))
+    rerunner = rerunner_of(capture(tmp_path, write_script(tmp_path, SCRIPT)))
     compiling, fusing = (Change(kind, kind, {}) for kind in ("compile_model", "fused_optimizer"))
     for changes in ([compiling], [fusing, compiling]):
         with rerunner.start(changes, Conditions(equal_random=equal_random), "Rerun") as rerun:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..hooks import marks
+from ..hooks.ending import let_collectives_end
 
 
 class Scale:
@@ -37,6 +38,7 @@ class Scale:
         return int(torch.cuda.memory_stats()["requested_bytes.all.peak"]) or None
 
     def _cpu_peak_bytes(self) -> int | None:
+        let_collectives_end()
         self._profile.__exit__(None, None, None)
         events = sorted(self._profile.kineto_results.events(), key=lambda event: event.start_ns())
         names = [event.name() for event in events]

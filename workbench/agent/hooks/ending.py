@@ -101,6 +101,12 @@ def is_distributed() -> bool:
     return bool(distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1)
 
 
+def let_collectives_end() -> None:
+    """Call it before a profiler stops. Gloo's thread ends its range after the result is out, into the trace's memory."""
+    if is_distributed():
+        time.sleep(0.1)
+
+
 def _is_out_of_memory(error: BaseException) -> bool:
     # The CPU allocator raises a plain RuntimeError.
     return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "can't allocate memory" in str(error)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import torch
 
 from ..hooks import marks
+from ..hooks.ending import let_collectives_end
 from ..hooks.patching import Hooks
 
 TEARDOWN = "TEARDOWN_CUPTI"
@@ -70,6 +71,7 @@ class Trace:
             Trace.running = None
             if not torch.cuda.is_initialized():
                 self._profile.use_device = None  # or it would make a CUDA context, just to wait for it
+            let_collectives_end()
             self._profile.__exit__(None, None, None)
 
     def has_work(self) -> bool:
