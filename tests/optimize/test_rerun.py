@@ -38,12 +38,18 @@ def rerunner_of(captured):
 
 @pytest.mark.slow
 def test_ranks_survive_being_weighed_right_after_a_collective(tmp_path, monkeypatch):
-    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # so that a use of freed memory crashes
+    checked_malloc = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3", "MALLOC_PERTURB_": "165"}
+    for name, value in checked_malloc.items():  # so that a use of freed memory crashes
+        monkeypatch.setenv(name, value)
     launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     rerunner = rerunner_of(capture(tmp_path, *launcher, SCRIPTS.parent / "frameworks" / "train.py", "ddp"))
-    workers = Change("workers", "loader_workers", {"workers": 4, "datasets": ["Samples"]})
-    with rerunner.start([workers], Conditions(), "Rerun") as rerun:
-        for _ in range(30):
+    changes = [  # these leave little time between the collective and the end of the step
+        Change("workers", "loader_workers", {"workers": 4, "datasets": ["Samples"]}),
+        Change("fused", "fused_optimizer", {}),
+        Change("views", "ddp_buckets", {"as_views": True}),
+    ]
+    with rerunner.start(changes, Conditions(), "Rerun") as rerun:
+        for _ in range(40):
             rerun.measure(Measure(lead_in=1, samples=1, steps_per_sample=1, weighs=True))
             assert rerun.live_bytes
 

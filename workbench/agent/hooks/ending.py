@@ -102,7 +102,7 @@ def is_distributed() -> bool:
 
 
 def let_collectives_end() -> None:
-    """Call it before a profiler stops. Gloo's thread ends its range after the result is out, into the trace's memory."""
+    """Call it before a profiler stops: Gloo's thread still writes to the trace just after a result is out."""
     if is_distributed():
         time.sleep(0.1)
 
