@@ -37,7 +37,7 @@ def steady_step_ns(samples: Sequence[float]) -> float:
 
 
 def _periods(samples: Sequence[float]) -> list[Sequence[float]]:
-    """Each ends with a slow sample. None if they would leave out most of the samples."""
+    """Each ends with a slow sample. Empty if they would leave out most of the samples."""
     limit = _SLOW_FACTOR * fmean(samples)
     ends = [at + 1 for at, sample in enumerate(samples) if sample > limit]
     periods = [samples[start:end] for start, end in pairwise(ends)]

@@ -127,7 +127,8 @@ class Search:
 
     def _groups(self) -> Iterator[Edit]:
         """The likely changes together: first those that need no compiling, then all, then their alternatives."""
-        likely = [each for each in self._untried(self._options) if each.is_likely]
+        untried = self._untried(self._options)
+        likely = [each for each in untried if each.is_likely]
         lossless = [each for each in likely if not each.entry.lossy]
         lossy = [each for each in likely if each.entry.lossy]
         allowed = lossy if self._allow_lossy else []
@@ -139,9 +140,9 @@ class Search:
         ]
         # A round of compiling can take half the budget, so spare cores try now what the next round would.
         if lossless and self._measurer.width >= _SPARE:
-            later = [each for each in self._untried(self._options) if not each.is_likely and not each.entry.lossy]
-            choices.append([*allowed[:1], *lossless, *[each for each in later if each.entry.gain >= _LARGE_GAIN][:1]])
-            choices.append([*lossy[:1], *lossless])
+            later = [each for each in untried if not each.is_likely and not each.entry.lossy]
+            promising = [each for each in later if each.entry.gain >= _LARGE_GAIN]
+            choices += [[*allowed[:1], *lossless, *promising[:1]], [*lossy[:1], *lossless]]
         return (edit for options in choices if (edit := self._planner.together(options, self._changes)).added)
 
     def _refinements(self) -> Iterator[Edit]:

@@ -219,8 +219,8 @@ class StepFinder:
 
         hide_from_dynamo(call)
         # A layer that calls `super().__call__`, as those of transformers do, makes compiled code guard on this method.
-        hidden = HiddenMethod(call, original, lambda: nesting.compiled_depth)
-        hooks.replace(torch.nn.Module, "__call__", hidden if self._is_guest else call)
+        method = HiddenMethod(call, original, lambda: nesting.compiled_depth) if self._is_guest else call
+        hooks.replace(torch.nn.Module, "__call__", method)
 
     def _outside_the_loop(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """A data loader calls transforms for each sample, and tracing calls the model. Neither is the script's loop."""
