@@ -40,3 +40,13 @@ def test_a_careless_evaluation_loop_is_offered_its_remedies_at_its_own_lines(tmp
     assert "varying_shapes" in traits_of(run) and changes["compile"].options == {"dynamic": True}
     lines = [changes[name].line.line for name in ("no-autograd", "fewer-cleanups")]
     assert lines == [line_of(script, "call"), line_of(script, "cleanup")]
+    assert "narrow_convolution" not in traits_of(run)
+
+
+def test_a_strided_convolution_of_an_image_is_noted(tmp_path):
+    loop = """
+        model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2), torch.nn.ReLU())
+        for _ in range(20):
+            model(torch.ones(1, 3, 8, 8))
+    """
+    assert "narrow_convolution" in traits_of(capture(tmp_path, write_script(tmp_path, loop)).run)

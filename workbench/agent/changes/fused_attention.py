@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import torch
 
 from .attention_calls import lowest_score, unedited_attention
 from .attention_pattern import WrittenAttention, match_attention
 from .base import Change, Setup
-from .graph_passes import PassOrder, add_graph_pass, example_of
+from .graph_passes import PassOrder, add_call, add_graph_pass, example_of
 
 
 @dataclass
@@ -35,8 +34,8 @@ class FusedAttention(Change):
 class _AttentionWriter:
     def __init__(self, found: WrittenAttention) -> None:
         self._found = found
-        self._last = found.nodes[-1]
-        self._output = example_of(self._last)
+        self._add = partial(add_call, found.nodes[-1])
+        self._output = example_of(found.nodes[-1])
 
     def write(self) -> Any:
         found, add = self._found, self._add
@@ -78,14 +77,4 @@ class _AttentionWriter:
         """The fused kernels take no others."""
         while example_of(node).dim() < 4:
             node = self._add("unsqueeze", node, 0)
-        return node
-
-    def _add(self, target: Any, *args: Any, **kwargs: Any) -> Any:
-        """A call of a function, or of a method by its name, with the example value that later passes read."""
-        is_method = isinstance(target, str)
-        node = self._last.graph.create_node("call_method" if is_method else "call_function", target, args, kwargs)
-        (first, *rest), options = torch.fx.node.map_arg((args, kwargs), example_of)
-        with self._output.fake_mode, torch._dispatch.python.enable_python_dispatcher():
-            example = getattr(first, target)(*rest, **options) if is_method else target(first, *rest, **options)
-        node.meta = {**self._last.meta, "example_value": example}
         return node

@@ -64,6 +64,17 @@ def example_of(value: Any) -> Any:
     return value.meta.get("example_value") if isinstance(value, torch.fx.Node) else value
 
 
+def add_call(replaced: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+    """A node that calls a function, or a method by its name, with the example value that later passes read."""
+    is_method = isinstance(target, str)
+    node = replaced.graph.create_node("call_method" if is_method else "call_function", target, args, kwargs)
+    (first, *rest), options = torch.fx.node.map_arg((args, kwargs), example_of)
+    with example_of(replaced).fake_mode, torch._dispatch.python.enable_python_dispatcher():
+        example = getattr(first, target)(*rest, **options) if is_method else target(first, *rest, **options)
+    node.meta = {**replaced.meta, "example_value": example}
+    return node
+
+
 def is_known_call(node: Any) -> bool:
     """To torch or Python, and not to code that can do anything."""
     if node.op != "call_function":

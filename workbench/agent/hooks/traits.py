@@ -9,10 +9,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from ...transport.process import usable_cores
 from ..changes.blocks import checkpointable_blocks, repeated_blocks
+from ..changes.folded_convolutions import can_fold
 from ..changes.model_calls import is_compiled_by_script
 from ..spool import Spool
 from .lines import LineMarker
@@ -69,12 +71,13 @@ class Traits:
 
     def _look_at(self, called: Any, arguments: Any) -> None:
         model, line = without_compile(called), self._own_line()
-        weights = [weight for weight in model.parameters() if not torch.nn.parameter.is_lazy(weight)]
+        weights = [weight for weight in model.parameters() if not is_lazy(weight)]
         if not weights:
             return
         modules = list(called.modules())
         is_eager = len(modules) > 1 and not is_compiled_by_script(called)
         convolutions = [each.weight for each in modules if isinstance(each, torch.nn.modules.conv._ConvNd)]
+        planar = [each for each in modules if isinstance(each, torch.nn.Conv2d) and not is_lazy(each.weight)]
         present = {
             "eager_model": is_eager,
             "repeated_blocks": is_eager and bool(repeated_blocks(model)),
@@ -82,6 +85,9 @@ class Traits:
             "channels_first": any(
                 each.dim() in _LAYOUTS and not each.is_contiguous(memory_format=_LAYOUTS[each.dim()])
                 for each in convolutions
+            ),
+            "narrow_convolution": any(
+                can_fold(each.weight.shape, each.stride, each.padding, each.dilation, each.groups) for each in planar
             ),
             "autograd": torch.is_grad_enabled() and any(weight.requires_grad for weight in weights),
             "float32": weights[0].dtype is torch.float32 and not torch.is_autocast_enabled(weights[0].device.type),
