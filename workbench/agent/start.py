@@ -13,7 +13,7 @@ from ..transport.messages.script import ExperimentTask, ProfileTask, Raised
 from ..transport.messages.startup import Startup
 from .experiment.seeds import Seeds
 from .hooks.inputs import watch_inputs
-from .hooks.patching import Hooks
+from .hooks.patching import TUNED_MODULE, Hooks
 from .spool import Spool
 from .watch.output import drop_unwritable_output
 
@@ -24,7 +24,7 @@ def start(launch_file: str) -> None:
     startup = expect(decode(Path(launch_file).read_bytes()), Startup)
     launch, cache = startup.launch, startup.compile_cache
     spool, hooks = Spool(Path(launch_file).parent, never_waits=isinstance(launch.task, WatchTask)), Hooks()
-    tuned = None if launch.tuned is None else ModuleType("workbench_tuned")
+    tuned = None if launch.tuned is None else ModuleType(TUNED_MODULE)
     drop_unwritable_output(startup.logs)
 
     seeds = None

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from . import marks
-from .patching import hide_from_dynamo
+from .patching import TUNED_MODULE, hide_from_dynamo
 
 Where = tuple[str, int, str]  # file, line and function
 
@@ -32,7 +32,7 @@ _AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os
 
 def is_workbenchs(file: str) -> bool:
     """The agent's own, or the tuned.py that it has applied."""
-    return file.startswith(_AGENT_FOLDER) or file == getattr(sys.modules.get("workbench_tuned"), "__file__", None)
+    return file.startswith(_AGENT_FOLDER) or file == getattr(sys.modules.get(TUNED_MODULE), "__file__", None)
 
 
 class LineMarker:

@@ -13,6 +13,8 @@ from importlib.machinery import ModuleSpec
 from types import MethodType, ModuleType
 from typing import Any
 
+TUNED_MODULE = "workbench_tuned"  # the name under which a rerun's tuned.py is loaded
+
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:

@@ -107,9 +107,10 @@ def _below_roof(breakdown: Breakdown, index: int) -> Finding | None:
 
 def _with_next_step(finding: Finding, kernel: Kernel, info: RunInfo) -> Finding:
     can_tune, in_window = False, None
-    if not is_tunable(kernel):
+    is_from_template = kernel.replay is not None and kernel.replay.backend == Backend.GENERATED
+    if not is_tunable(kernel) and not is_from_template:
         step = "This is one of torch's own kernels. Make its tensors contiguous, or let torch.compile fuse it."
-    elif kernel.replay is not None and kernel.replay.backend != Backend.GENERATED:
+    elif kernel.replay is not None and not is_from_template:
         step, can_tune = "Search its configs with `workbench tune`, or edit it on its page.", True
         in_window = "Search its configs, or edit its source under Breakdown."
     elif info.origin != "captured":

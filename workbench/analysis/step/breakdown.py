@@ -51,9 +51,9 @@ def category_times(kernels: list[Kernel]) -> list[CategoryTime]:
 
 
 def is_tunable(kernel: Kernel) -> bool:
-    """Generated or hand-written, as opposed to a library's."""
+    """Generated or hand-written, as opposed to a library's or one from its templates, such as CUTLASS's."""
     if kernel.replay is not None:
-        return kernel.replay.backend != Backend.EXTERN
+        return kernel.replay.backend not in (Backend.EXTERN, Backend.GENERATED)
     is_generated = kernel.name.startswith(("triton_", "cpp_fused"))
     return is_generated or kernel.code is not None or kernel.category == Category.HAND_WRITTEN
 
