@@ -148,3 +148,46 @@ def test_a_seed_from_the_clock_is_replayed(tmp_path):
     [other] = check(Conditions())
     assert prover.judge([Change("nothing", "variant")], other, Conditions()).grade == "identical"
     assert list(prover.conditions.seeds) == ["torch.manual_seed of rank 0"]
+
+
+CANCELLING = """
+    import os, sys
+    from torch import nn
+
+    class Model(nn.Module):
+        "The softmax cancels the key's bias, and the batch norm the convolution's."
+
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Sequential(nn.Conv1d(8, 32, 3), nn.BatchNorm1d(32), nn.Tanh())
+            self.query, self.key, self.head = (nn.Linear(32, 32) for _ in range(3))
+
+        def forward(self, x):
+            x = self.stem(x).mT
+            if variant == "uncancelled":  # the same outputs, but the key's bias gets a gradient
+                x = x + (self.key.bias - self.key.bias.detach())
+            return self.head((self.query(x) @ self.key(x).mT).softmax(-1) @ x)
+
+    for variant in sys.argv[1:]:
+        if not os.fork():
+            model, x = Model(), torch.randn(16, 8, 64)
+            optimizer = torch.optim.AdamW(model.parameters())
+            for _ in range(9):
+                with torch.autocast("cpu", torch.bfloat16, enabled=variant != "plain"):
+                    outputs = model(x)
+                outputs.float().square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        os.wait()
+"""
+
+
+def test_a_gradient_that_cancels_may_hold_a_lossy_change_s_rounding_but_no_more(tmp_path):
+    script, loop = write_script(tmp_path, CANCELLING), LoopId("optimizer", "AdamW")
+    plain, *others = checks_of(tmp_path, [script, "plain", "plain", "bf16", "uncancelled"], loop, Conditions())
+    prover = Prover(lambda _, conditions: checks_of(tmp_path, [script, "plain"], loop, conditions)[0])
+    for baseline in (plain, others.pop(0)):
+        prover.add_baseline(baseline, Conditions())
+    honest, wrong = (prover.judge([Change("bf16", "variant", lossy=True)], each, Conditions()) for each in others)
+    assert honest.grade == "within_noise", honest.detail
+    assert wrong.grade == "different" and "key.bias" in wrong.detail

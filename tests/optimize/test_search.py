@@ -159,6 +159,12 @@ def test_a_result_that_fresh_runs_refute_is_given_up():
     assert best_of(Refuting({"a": 2, "b": 1.1}, width=1), [option("a", likely=True), "b"]) == "b"
 
 
+def test_a_gain_of_the_last_round_is_proven_at_once_unless_it_is_small():
+    clear, small = Table({"a": 1.2}), Table({"a": 1.03})
+    assert best_of(clear, "a") == best_of(small, "a") == "a"
+    assert (clear.confirmed, small.confirmed) == (["a"], [])
+
+
 def test_spare_cores_try_the_next_bottleneck_and_the_lossy_offer_in_the_first_round():
     gains = {"a": 1.2, "b": 1.0, "ab": 2.0, "c": 3.0, "d": 1.0}
     options = [
@@ -169,4 +175,4 @@ def test_spare_cores_try_the_next_bottleneck_and_the_lossy_offer_in_the_first_ro
     ]
     wide, narrow = Table(gains), Table(gains, width=4)
     assert best_of(wide, options) == best_of(narrow, options) == "ab"
-    assert (wide.rounds[0], narrow.rounds[0]) == (["a", "ab", "ac"], ["a"])
+    assert (wide.rounds[0], narrow.rounds[0]) == (["a", "ab", "abc"], ["a"])

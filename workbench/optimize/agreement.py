@@ -82,10 +82,13 @@ class _Comparison:
         self._ours, self._theirs = (
             {(each.kind, each.name, each.step): each for each in check.tensors} for check in (reference, other)
         )
+        self._is_lossy = precision.rounding > coarsest(reference.dtypes).rounding
+        self._largest_in_layer: dict[tuple[str, int], float] = defaultdict(float)
         sizes = defaultdict(list)
         for each in reference.tensors:
             if each.kind == "gradients" and any(each.sketch):
-                sizes[each.step].append(_norm(each.sketch) / math.sqrt(each.count))
+                sizes[each.step].append(size := _norm(each.sketch) / math.sqrt(each.count))
+                self._largest_in_layer[_layer(each)] = max(self._largest_in_layer[_layer(each)], size)
         self._typical_gradient = {step: median(values) for step, values in sizes.items()}
 
     def gaps(self) -> Iterator[Gap]:
@@ -108,9 +111,7 @@ class _Comparison:
         before = (kind, ours.name, ours.step - 1)
         if kind in ("weights", "buffers") and before in self._ours and before in self._theirs:
             return self._update_gap(ours, theirs)
-        floor = 0.0
-        if kind == "gradients":
-            floor = _DUST * self._typical_gradient.get(ours.step, 0) * math.sqrt(ours.count)
+        floor = self._gradient_floor(ours) if kind == "gradients" else 0.0
         distance = _relative(_norm(np.subtract(ours.sketch, theirs.sketch)), max(_norm(ours.sketch), floor))
         if kind == "optimizer_options":
             return Gap(kind, *where, distance, _OPTION_TOLERANCE, False)
@@ -123,6 +124,12 @@ class _Comparison:
         if kind == "outputs":
             distance = max(distance, _distance_beside_masks(np.array(ours.sample), np.array(theirs.sample)))
         return Gap(kind, *where, distance, precision.forward_tolerance, True)
+
+    def _gradient_floor(self, ours: TensorSummary) -> float:
+        """In a narrower type, a gradient that cancels to zero keeps the rounding errors of its layer's others."""
+        dust = _DUST * self._typical_gradient.get(ours.step, 0) * math.sqrt(ours.count)
+        beside = self._largest_in_layer[_layer(ours)] * math.sqrt(ours.count)
+        return max(dust, beside) if self._is_lossy and _norm(ours.sketch) < _DUST * beside else dust
 
     def _update_gap(self, ours: TensorSummary, theirs: TensorSummary) -> Gap:
         """A step changes a tensor so little that only the change itself shows a wrong one."""
@@ -138,6 +145,10 @@ class _Comparison:
         distance = _relative(_norm(our_update - their_update), size + storing_error / tolerance)
         kind = "updates" if ours.kind == "weights" else ours.kind
         return Gap(kind, ours.name, ours.step, distance, tolerance, not is_exact)
+
+
+def _layer(gradient: TensorSummary) -> tuple[str, int]:
+    return gradient.name.rpartition(".")[0], gradient.step
 
 
 def _norm(sketch: Iterable[float]) -> float:

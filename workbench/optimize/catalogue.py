@@ -74,22 +74,29 @@ def all_traits(run: Run) -> dict[str, Trait]:
 
 def choose_options(run: Run, own: Sequence[Entry], skip: Sequence[str], *, for_memory: bool = False) -> list[Option]:
     """The user's own, then those of the catalogue that have something to act on, the most promising first."""
-    findings, device, traits = find(Breakdown(run)), run.info.device, all_traits(run)
+    traits = all_traits(run)
+    if for_memory and (model := traits.get("eager_model")):  # one eager call would reach the old peak
+        traits["eager_model"] = Trait(model.line, {**model.values, "is_late": False})
+    options = _ranked_options(run, traits, own, with_memory=for_memory)
+    return [option for option in options if not any(word in option.entry.name for word in skip)]
+
+
+def _ranked_options(run: Run, traits: dict[str, Trait], own: Sequence[Entry], *, with_memory: bool) -> list[Option]:
+    findings, device = find(Breakdown(run)), run.info.device
     assert device is not None
     cores = (device.processors if device.type == "cpu" else None) or 1
-    kinds = {finding.kind for finding in findings}
+    advised = {name for finding in findings for name in finding.changes}
     scored = [(promise(entry, run, findings), entry) for entry in entries_for(device.type, traits)]
-    options = [Option(entry, entry.change(cores, traits), is_own=True) for entry in own] + [
-        Option(entry, entry.change(cores, traits), is_likely=entry.likely or not kinds.isdisjoint(entry.findings))
+    return [Option(entry, entry.change(cores, traits), is_own=True) for entry in own] + [
+        Option(entry, entry.change(cores, traits), is_likely=entry.likely or entry.name in advised)
         for score, entry in sorted(scored, key=lambda pair: -pair[0])
-        if score >= _LEAST_PROMISE or entry.likely or (for_memory and entry.saves_memory)
+        if score >= _LEAST_PROMISE or entry.likely or (with_memory and entry.saves_memory)
     ]
-    return [option for option in options if not any(word in option.entry.name for word in skip)]
 
 
 def options_named(run: Run, names: Sequence[str]) -> list[Option]:
     """Those of the catalogue, and one that they need if the script lacks it, as CUDA graphs need compiling."""
-    options = choose_options(run, [], [], for_memory=True)
+    options = _ranked_options(run, all_traits(run), [], with_memory=True)
     chosen = [each for name in names for each in options if each.entry.name == name]
     present = {*all_traits(run), *(trait for each in chosen for trait in each.entry.brings)}
     missing = {trait for each in chosen for trait in each.entry.needed} - present
@@ -109,7 +116,7 @@ def promise(entry: Entry, run: Run, findings: Sequence[Finding]) -> float:
         "launches": min(1, (info.kernel_launches or 0) * _LAUNCH_NS / recorded_ns),
     }
     share = sum(shares.get(target) or _time_ns(target, run.kernels) / recorded_ns for target in entry.acts_on)
-    advised = [max((each.saving_ns or 0) / info.step_time_ns, 0.05) for each in findings if each.kind in entry.findings]
+    advised = [max((each.saving_ns or 0) / info.step_time_ns, 0.05) for each in findings if entry.name in each.changes]
     return max(share * entry.gain, *advised, 0) / max(entry.cost, 1)
 
 

@@ -80,15 +80,12 @@ class Search:
             self._left_out.update(self._planner.options_in(earlier))
             self._confirmed = self._gain
         self._options = [option for option in self._options if not self._is_skipped(option)]
-        while edits := self._next_round():
-            budget = self._measurer.budget
-            can_confirm = self._left_s > budget.confirming_s + self._time_for(edits[0])
-            if self.best is not None and self._gain > _GAIN_TO_CONFIRM * self._confirmed and can_confirm:
-                self._confirmed = self._gain
-                self._measurer.confirm(self.best)
-                if not self.best.is_proven:  # fresh runs refuted it, and the edits were made for it
-                    self.best, self._confirmed, self._runners_up = None, 1, []
-                    continue
+        while True:
+            edits = self._next_round()
+            if self._should_confirm(edits) and not self._survives_confirming():
+                continue  # the edits were made for it
+            if not edits:
+                break
             self._play(edits)
         self._measurer.evaluate([], self.best, None)  # the baselines, should nothing have been tried
         for option in self._untried(self._options):
@@ -100,6 +97,23 @@ class Search:
             key=lambda trial: (trial.status != "baseline", own.get(trial.name, len(own) + (trial.status == "skipped")))
         )
         return self.best
+
+    def _should_confirm(self, edits: Sequence[Edit]) -> bool:
+        """Before a round if there is time for both. After the last one, the first gain must not wait for tuning."""
+        if self._gain <= _GAIN_TO_CONFIRM * self._confirmed:
+            return False
+        if not edits:
+            return self._confirmed == 1
+        return self._left_s > self._measurer.budget.confirming_s + self._time_for(edits[0])
+
+    def _survives_confirming(self) -> bool:
+        """The best is given up if fresh runs refute it."""
+        assert self.best is not None
+        self._confirmed = self._gain
+        self._measurer.confirm(self.best)
+        if not self.best.is_proven:
+            self.best, self._confirmed, self._runners_up = None, 1, []
+        return self.best is not None
 
     @property
     def _changes(self) -> list[Change]:
@@ -142,7 +156,7 @@ class Search:
         if lossless and self._measurer.width >= _SPARE:
             later = [each for each in untried if not each.is_likely and not each.entry.lossy]
             promising = [each for each in later if each.entry.gain >= _LARGE_GAIN]
-            choices += [[*allowed[:1], *lossless, *promising[:1]], [*lossy[:1], *lossless]]
+            choices += [[*allowed[:1], *lossless, *promising[:1]], [*lossy[:1], *lossless, *promising[:1]]]
         return (edit for options in choices if (edit := self._planner.together(options, self._changes)).added)
 
     def _refinements(self) -> Iterator[Edit]:

@@ -73,6 +73,25 @@ def test_models_are_compiled_once_found_and_still_save_copy_and_trace(tmp_path):
     run_under(tmp_path, [change("compile_model")], script)
 
 
+def test_a_model_that_sets_itself_up_in_its_first_call_is_compiled_once(tmp_path):
+    script = """
+        class Model(nn.Sequential):
+            scale = None
+
+            def forward(self, x):
+                if self.scale is None:
+                    self.scale = 2
+                return super().forward(x) * self.scale
+
+        graphs, model, x = skip_inductor(), Model(nn.Linear(8, 8), nn.Tanh()), torch.randn(4, 8)
+        first = model(x)
+        assert not graphs
+        assert_close([model(x), model(x)], [first, first])
+        assert len(graphs) == 1 and tuned.applied
+    """
+    run_under(tmp_path, [change("compile_model", from_second_call=True)], script)
+
+
 def test_blocks_share_one_graph_inside_autocast_and_no_grad(tmp_path):
     changes = [change("no_autograd"), change("compile_model", by_blocks=True), change("bfloat16_autocast")]
     script = """

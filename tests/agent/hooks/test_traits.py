@@ -37,7 +37,10 @@ def test_a_careless_evaluation_loop_is_offered_its_remedies_at_its_own_lines(tmp
     changes = {option.entry.name: option.change for option in choose_options(run, [], [])}
     wanted = {"compile", "compile-blocks", "channels-last", "fused-attention", "no-autograd", "fewer-cleanups"}
     assert wanted <= set(changes) and not {"loader-workers", "fused-optimizer"} & set(changes)
-    assert "varying_shapes" in traits_of(run) and changes["compile"].options == {"dynamic": True}
+    assert "varying_shapes" in traits_of(run) and changes["compile"].options == {
+        "dynamic": True,
+        "from_second_call": False,
+    }
     lines = [changes[name].line.line for name in ("no-autograd", "fewer-cleanups")]
     assert lines == [line_of(script, "call"), line_of(script, "cleanup")]
     assert "narrow_convolution" not in traits_of(run)
@@ -50,3 +53,23 @@ def test_a_strided_convolution_of_an_image_is_noted(tmp_path):
             model(torch.ones(1, 3, 8, 8))
     """
     assert "narrow_convolution" in traits_of(capture(tmp_path, write_script(tmp_path, loop)).run)
+
+
+def test_a_model_that_sets_itself_up_is_compiled_from_its_second_call_unless_memory_is_the_goal(tmp_path):
+    loop = """
+        import types
+
+        class Model(torch.nn.Sequential):
+            def forward(self, x):
+                self.config.problem = self.config.problem or "regression"
+                return super().forward(x)
+
+        model = Model(torch.nn.Linear(4, 4), torch.nn.ReLU())
+        model.config = types.SimpleNamespace(problem=None)
+        for _ in range(20):
+            model(torch.ones(4))
+    """
+    run = capture(tmp_path, write_script(tmp_path, loop)).run
+    for for_memory in (False, True):
+        changes = {each.entry.name: each.change for each in choose_options(run, [], [], for_memory=for_memory)}
+        assert changes["compile"].options["from_second_call"] is not for_memory

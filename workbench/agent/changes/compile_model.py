@@ -18,6 +18,7 @@ class CompileModel(Change):
 
     by_blocks: bool = False
     dynamic: bool | None = None
+    from_second_call: bool = False  # a model that sets itself up in its first call would be compiled twice
 
     def apply(self, setup: Setup) -> None:
         self._calls: dict[Hashable, ModelCall] = {}
@@ -27,7 +28,7 @@ class CompileModel(Change):
         if not model._modules or is_compiled_by_script(model):
             return call
         if not self.by_blocks:
-            return self._call_for(model)
+            return _after_one_call(call, self._call_for(model)) if self.from_second_call else self._call_for(model)
         for block in repeated_blocks(model):
             replace_call(block, self._call_for(block))
         return call
@@ -56,3 +57,8 @@ class CompileModel(Change):
                     self.note_acted()
 
         return call
+
+
+def _after_one_call(first: ModelCall, later: ModelCall) -> ModelCall:
+    calls = iter([first])
+    return lambda model, /, *args, **kwargs: next(calls, later)(model, *args, **kwargs)

@@ -28,6 +28,16 @@ _FUSABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
+def _guarded_state(model: Any) -> list[Any]:
+    """Roughly what compiled code is specialised on: the attributes of its modules, and of their configs."""
+    holders = {id(module): vars(module) for module in model.modules()}
+    for value in [value for attributes in holders.values() for value in attributes.values()]:
+        if not callable(value) and not torch.is_tensor(value):
+            holders.setdefault(id(value), getattr(value, "__dict__", {}))
+    values = (value for attributes in holders.values() for value in list(attributes.values()))
+    return [value if type(value) in (bool, int, str) else type(value) for value in values]
+
+
 class Traits:
     def __init__(self, lines: LineMarker, spool: Spool) -> None:
         self._found: dict[str, dict[str, Any]] = {}
@@ -35,6 +45,7 @@ class Traits:
         self._guard = spool.feature("Finding what could be changed")
         self._made_at: dict[int, dict[str, Any] | None] = {}  # by the id of an optimizer, data set or DDP wrapper
         self._shapes: dict[tuple[int, bool], set[tuple[Any, ...]]] = defaultdict(set)
+        self._first_states: dict[int, list[Any] | None] = {}  # by the id of a model, until its second call
         self._cleanups: Counter[tuple[str, int]] = Counter()
 
     def attach(self, hooks: Hooks) -> None:
@@ -64,10 +75,19 @@ class Traits:
             shapes.add(tuple(each.shape for each in tree_leaves(arguments) if type(each) is torch.Tensor))
             if len(shapes) >= _VARYING_SHAPES and "model" in self._found:
                 self._add("varying_shapes", None)
+            self._watch_first_call(model)
 
     def optimizer_stepped(self, optimizer: Any) -> None:
         if isinstance(optimizer, _FUSABLE) and not all(group.get("fused") for group in optimizer.param_groups):
             self._add("unfused_optimizer", self._made_at.get(id(optimizer)))
+
+    def _watch_first_call(self, model: Any) -> None:
+        if id(model) not in self._first_states:
+            self._first_states[id(model)] = _guarded_state(model)
+        elif (first := self._first_states[id(model)]) is not None:
+            self._first_states[id(model)] = None
+            if first != _guarded_state(model):
+                self._add("sets_up_in_first_call", None)
 
     def _look_at(self, called: Any, arguments: Any) -> None:
         model, line = without_compile(called), self._own_line()

@@ -32,7 +32,8 @@ def traits_of(run: Run) -> dict[str, Trait]:
     if has_op("::softmax", "._softmax", "::_softmax") and has_op("bmm"):
         traits["written_attention"] = Trait(_line_of(run, "_softmax"))
     if (model := traits.get("eager_model")) is not None:
-        traits["eager_model"] = Trait(model.line, {"dynamic": True if "varying_shapes" in traits else None})
+        dynamic = True if "varying_shapes" in traits else None
+        traits["eager_model"] = Trait(model.line, {"dynamic": dynamic, "is_late": "sets_up_in_first_call" in traits})
     if (loader := traits.pop("indexed_loader", None)) is not None:
         fitting = min(_MOST_WORKERS, max(_FEWEST_WORKERS, loader.values["cores"] * 3 // 4))
         count = max(fitting, loader.values["workers"] + 2)
