@@ -76,9 +76,11 @@ class MemorySearch:
         won = max((each.speedup or 1 for each in winning), default=1)
         helpful = [each for each in proven if each.name != faster.name and self._helps(each, won)] + winning
         base = ladder.candidate(ladder.planner.options_in(c for each in helpful for c in each.changes), base).changes
-        self._try([ladder.candidate([], base)])
+        joined = ladder.candidate([], base)
+        if self._goal.fit_bytes:
+            self._try([joined])
         if not (self._goal.fit_bytes and self._ranked()):  # recomputing would only be slower
-            self._try([ladder.candidate([option], base) for option in ladder.recomputing])
+            self._try([joined, *(ladder.candidate([option], base) for option in ladder.recomputing)])
         # A lower peak lies elsewhere in the step, so a change that saved nothing before may now.
         proven = [each for each in self._measurer.result.trials if each.is_proven and each.live_bytes]
         lowest = min(proven, key=lambda each: each.live_bytes or 0, default=None)
