@@ -147,3 +147,30 @@ def test_batches_of_varying_size_are_the_same_on_both_sides_and_late_recompiles_
     before, compiled_once, recompiling = time_in_turns([Script(machine, batch_s), early, late], 8)
     assert before.step_ns / compiled_once.step_ns == pytest.approx(2)
     assert recompiling.step_ns > before.step_ns
+
+
+@pytest.mark.parametrize("epochs", [1.5, 2, 3, 4, 100])
+def test_both_sides_time_the_same_whole_epochs_however_few_the_script_has(epochs):
+    """Workers make the steps faster, but are slow to start in each epoch."""
+
+    class Loading(Script):
+        def backlog(self):
+            return Backlog(0, 8, True)
+
+    machine, steps = Machine(), int(41 * epochs)
+    plain = Script(machine, lambda step: 0.12 + 1.5 * (step % 41 == 30), steps)
+    changed = Loading(machine, lambda step: 0.08 + 2.5 * (step % 41 == 30), steps)
+    before, after = time_in_turns([plain, changed], 41)
+    assert before.step_ns / after.step_ns == pytest.approx((41 * 0.12 + 1.5) / (41 * 0.08 + 2.5))
+    assert plain.step == changed.step < 3.5 * 41
+
+
+def test_a_mix_that_compiled_until_the_script_ended_has_no_time():
+    class Compiling(Script):
+        def measure(self, command):
+            return [None if sample > 1e9 else sample for sample in super().measure(command)]
+
+    machine = Machine()
+    plain = Script(machine, lambda step: 0.1 + 0.5 * (step == 15), 22)
+    before, after = time_in_turns([plain, Compiling(machine, lambda step: 0.1 + 9 * (step == 15), 22)], 20)
+    assert before.samples_ns and not after.samples_ns

@@ -81,6 +81,8 @@ def test_an_interrupted_search_keeps_what_it_proved_and_losses_can_be_compared(t
     assert "is kept: workbench export" in notices[-1]
     export(Session.open(path), None, tmp_path / "tuned.py")
     assert "LoaderWorkers(" in (tmp_path / "tuned.py").read_text()
+    assert "has proven this" in run_workbench("show", path).stdout
+    assert "was interrupted" in run_workbench("verify", path).stderr
 
     assert run_workbench("optimize", path, "--skip=thread", "--skip=many", "--budget", 1).returncode == 0
     done = run_workbench("verify", path, "--pairs", 2, "--steps", 1000, "--json")

@@ -132,6 +132,9 @@ class Verification(msgspec.Struct, omit_defaults=True):
         return self.goal is not None and bool(self.goal.stand_in)
 
 
+NO_TIME_TO_START, NO_TIME_TO_FINISH = "it would not fit in the budget", "the budget ran out while it ran"
+
+
 class OptionTrial(msgspec.Struct, omit_defaults=True):
     """One rerun of the script with a candidate's changes."""
 
@@ -192,6 +195,10 @@ class Optimization(msgspec.Struct, omit_defaults=True):
     @property
     def is_proved(self) -> bool:
         return self.verification is not None and self.verification.accepted
+
+    @property
+    def out_of_time(self) -> list[OptionTrial]:
+        return [trial for trial in self.trials if trial.message in (NO_TIME_TO_START, NO_TIME_TO_FINISH)]
 
     @property
     def offer(self) -> OptionTrial | None:

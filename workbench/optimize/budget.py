@@ -51,6 +51,10 @@ class Budget:
         is_nearly_free = self.at_once >= 2 * _MOST_PAIRS
         return _MOST_PAIRS if is_nearly_free or self._left_s >= self._verifying_s(_MOST_PAIRS) else _FEWEST_PAIRS
 
+    def overrun_s(self, pairs: int) -> float:
+        """By how much verifying now would pass the budget."""
+        return self._pairs_s(pairs) - self._left_s
+
     def most_pairs(self, wanted: int) -> int:
         """For a likely gain that the first pairs leave unproven: a third whatever is left, and more if they fit."""
         spare_s = max(0, self._left_s - self._verifying_s(_MOST_PAIRS))

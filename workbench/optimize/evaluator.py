@@ -11,7 +11,15 @@ from workbench.analysis.statistics import TimedPair, mean_interval
 from workbench.model.changes import SETTINGS_KIND, Change, effect_of, settings_of
 from workbench.model.goal import MemoryGoal
 from workbench.model.job import Job, Notice
-from workbench.model.results import LossCurves, Optimization, OptionTrial, OptionTried, Verification
+from workbench.model.results import (
+    NO_TIME_TO_FINISH,
+    NO_TIME_TO_START,
+    LossCurves,
+    Optimization,
+    OptionTrial,
+    OptionTried,
+    Verification,
+)
 from workbench.model.units import format_bytes
 from workbench.optimize.budget import Budget
 from workbench.optimize.candidate import Candidate
@@ -23,6 +31,7 @@ from workbench.transport.messages.script import Checked, SettingValue
 from workbench.tuning.winners import Winner
 
 _CONTROL = Candidate("control", [])
+_OVERRUN_TO_MENTION_S = 10
 
 
 class Evaluator:
@@ -109,7 +118,7 @@ class Evaluator:
             if unlimited or deadline is None or time.monotonic() < deadline:
                 measured += self._evaluate_wave(wave, best, deadline, unlimited)
             else:
-                measured += [self.record(each.trial("skipped", "it would not fit in the budget")) for each in wave]
+                measured += [self.record(each.trial("skipped", NO_TIME_TO_START)) for each in wave]
         return [self.record(trial) if trial else measured.pop(0) for trial in resumed]
 
     def record(self, trial: OptionTrial) -> OptionTrial:
@@ -128,7 +137,9 @@ class Evaluator:
         if verification is not None and verification.accepted:
             self.result.keep(best.changes, verification, self.budget.elapsed_s)
             self._save()
-            self._job.emit(Notice(f"Proven so far: {verification.speedup:.2f}×. Stopping now keeps it."))
+            low, high = verification.speedup_interval
+            gain = f"{verification.speedup:.2f}× (95% interval {low:.2f} to {high:.2f})"
+            self._job.emit(Notice(f"Proven so far: {gain}. Stopping now keeps it."))
 
     def verify_trial(self, trial: OptionTrial) -> Verification | None:
         """None if the changed script fails this time, which becomes the trial's result."""
@@ -143,6 +154,8 @@ class Evaluator:
     def verify(self, changes: Sequence[Change], winners: Sequence[Winner], pairs: int, most_pairs: int) -> Verification:
         """On fresh reruns only. `changes` include those that apply the winners' configs."""
         self._prover.forget(changes)
+        if (over_s := self.budget.overrun_s(pairs)) >= _OVERRUN_TO_MENTION_S:
+            self._job.emit(Notice(f"A result is always verified. That will end about {over_s:.0f} s past the budget."))
         done: list[Pair] = []
         steps: list[TimedPair] = []
         while len(done) < pairs or (len(done) < most_pairs and changes and is_worth_another_pair(steps)):
@@ -234,7 +247,7 @@ class Evaluator:
 
     def _conclude(self, candidate: Candidate, outcome: Outcome, best: OptionTrial | None) -> OptionTrial:
         if isinstance(outcome, TimeoutError):
-            return candidate.trial("skipped", "the budget ran out while it ran")
+            return candidate.trial("skipped", NO_TIME_TO_FINISH)
         if isinstance(outcome, RerunError):
             return candidate.trial("out_of_memory" if outcome.is_out_of_memory else "failed", outcome.cause)
         after, base = outcome.after, best.changes if best else self._stand_in

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from workbench.model.changes import SETTINGS_KIND, Change, effect_of, settings_of
-from workbench.model.results import Optimization, OptionTrial
+from workbench.model.results import NO_TIME_TO_START, Optimization, OptionTrial
 from workbench.optimize.budget import Budget
 from workbench.optimize.candidate import Candidate
 from workbench.optimize.catalogue import Option
@@ -91,7 +91,7 @@ class Search:
         for option in self._untried(self._options):
             if self._planner.can_add(option, self._changes):
                 is_barred = option.entry.lossy and not self._allow_lossy
-                self._skip(option, _LOSSY if is_barred else "it would not fit in the budget")
+                self._skip(option, _LOSSY if is_barred else NO_TIME_TO_START)
         own = {option.entry.name: place for place, option in enumerate(self._own)}
         self._measurer.result.trials.sort(
             key=lambda trial: (trial.status != "baseline", own.get(trial.name, len(own) + (trial.status == "skipped")))

@@ -39,7 +39,7 @@ class Timing:
     steps: int = 0
     queued_batches: int = 0  # that its loaders can hold
     spent_s: float = 0.0
-    warm_up_steps: int = 0
+    each_warm_up_ns: list[float | None] = field(default_factory=list)  # None for a step that compiled
     is_mixed: bool = False  # its steps differ in work, so a slow one is no stall
 
     def up_to(self, turns: int) -> "Timing":
@@ -85,45 +85,56 @@ def time_in_turns(
         for rerun, timing, pace in reversed(sides) if (turn + starts_reversed) % 2 else sides:
             _take_turn(rerun, timing, pace, mix_steps)
         turn += 1
+    if mix_steps:
+        for timing in timings:  # what counts if no turn was left, so it must be the same steps on each side
+            last_mix = timing.each_warm_up_ns[-mix_steps:]
+            timing.warm_up_ns = [] if None in last_mix else [each for each in last_mix if each is not None]
     return timings
 
 
 def _catch_up(reruns: Sequence[Timeable], timings: Sequence[Timing]) -> None:
-    furthest = max(timing.warm_up_steps for timing in timings)
+    furthest = max(len(timing.each_warm_up_ns) for timing in timings)
     for rerun, timing in zip(reruns, timings, strict=True):
-        if timing.warm_up_steps < furthest and not rerun.has_ended:
-            rerun.measure(Measure(0, 1, furthest - timing.warm_up_steps))
+        if (behind := furthest - len(timing.each_warm_up_ns)) and not rerun.has_ended:
+            timing.each_warm_up_ns += _measure(rerun, timing, Measure(0, behind, 1))
+
+
+def _measure(rerun: Timeable, timing: Timing, command: Measure) -> list[float | None]:
+    began = time.monotonic()
+    samples = rerun.measure(command)
+    timing.spent_s += time.monotonic() - began
+    return samples
 
 
 def _take_turn(rerun: Timeable, timing: Timing, pace_ns: float, mix_steps: int) -> None:
-    began = time.monotonic()
     command = _plan_mixed_turn(pace_ns, mix_steps) if mix_steps else _plan_turn(pace_ns, timing.queued_batches)
-    samples = [sample for sample in rerun.measure(command) if sample is not None]
+    samples = [sample for sample in _measure(rerun, timing, command) if sample is not None]
     if pace_ns < _TURN_NS and not timing.queued_batches and not mix_steps and len(samples) > 1:
         samples = samples[math.ceil(_RECOVERY_SHARE * len(samples)) :]
-    if rerun.has_ended and timing.queued_batches:  # the workers had finished, and no longer held its last steps up
+    if rerun.has_ended and timing.queued_batches and not mix_steps:  # its workers had finished, so these ran free
         samples = samples[: -timing.queued_batches]
     timing.turns_ns.append(samples)
     timing.steps += len(samples) * command.steps_per_sample
-    timing.spent_s += time.monotonic() - began
 
 
 def _warm_up(rerun: Timeable, mix_steps: int) -> Timing:
     """Runs until it has stopped compiling and its loaders' queues have settled. They fill while a script starts."""
-    timing, command = Timing(is_mixed=mix_steps > 0), Measure(lead_in=1, samples=2 * mix_steps or 2, steps_per_sample=1)
+    timing, command = Timing(is_mixed=mix_steps > 0), Measure(lead_in=1, samples=mix_steps or 2, steps_per_sample=1)
     ready: list[int] = []  # batches in the queues, after each turn
     for turn in range(_MOST_SETTLING_TURNS):
-        samples = rerun.measure(command)
-        timing.warm_up_steps += command.lead_in + len(samples)
+        samples = _measure(rerun, timing, command)
+        timing.each_warm_up_ns += samples
         # They are the result if the script ends here. One turn alone may hold none of a loader's waits.
         kept = timing.warm_up_ns if len(ready) > 1 else []
         timing.warm_up_ns = [*kept, *(sample for sample in samples if sample is not None)] or timing.warm_up_ns
         if rerun.has_ended:
             break
         backlog = rerun.latest.backlog if rerun.latest else None
+        if mix_steps:
+            command = Measure(0, mix_steps, 1)
         if backlog is not None:
             timing.queued_batches = backlog.capacity
-            command = Measure(0, max(backlog.capacity, mix_steps), 1)
+            command = Measure(0, max(backlog.capacity, mix_steps * (None in samples)), 1)
             ready.append(backlog.ready)
         is_level = len(ready) > 3 and ready[-1] >= ready[-3]  # with many workers, some batch is always ready
         is_settled = backlog is None or (turn > 0 and backlog.has_run_dry) or is_level or (turn > 2 and backlog.is_full)
@@ -157,7 +168,7 @@ def _is_enough(timings: Sequence[Timing], is_quick: bool) -> bool:
         return True
     if any(each.steps < _LEAST_STEPS or each.total_ns < _LEAST_NS for each in timings):
         return False
-    if turns < _LEAST_TURNS and not is_quick:
+    if turns < _LEAST_TURNS and not is_quick and min(timing.total_ns for timing in timings) < 2 * _MOST_NS:
         return False
     most_ns = 2 * _MOST_NS / max(2, len(timings)) if is_quick else _MOST_NS
     return min(timing.total_ns for timing in timings) > most_ns or all(

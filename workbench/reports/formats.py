@@ -40,12 +40,9 @@ def _write_tuned(results: RunResults, path: Path, job: Job) -> None:
         # The search proved these, but was interrupted or failed before it had a run to show for them.
         path.write_text(render_changes(info, search.changes), encoding="utf-8")
         return
-    path.write_text(
-        render_tuned(
-            results.run.info, results.run.kernels, results.outcomes, next(reversed(results.verifications), None)
-        ),
-        encoding="utf-8",
-    )
+    verified = next(reversed(results.verifications), None)
+    text = render_tuned(info, results.run.kernels, results.outcomes, verified, results.optimizations)
+    path.write_text(text, encoding="utf-8")
     if not (results.run.info.all_changes or find_winners(results.run.kernels, results.outcomes)):
         job.emit(Notice("Tuning found nothing faster, so importing this file changes nothing."))
 

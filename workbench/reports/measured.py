@@ -41,8 +41,10 @@ def gain_line(result: Verification) -> str:
     if result.earlier_runs:
         runs = f"{result.pairs + result.earlier_runs} untuned and {result.pairs} tuned runs"
     verdict = "unproven" if result.verdict == "faster" and result.outputs == "not_comparable" else result.verdict
+    is_as_fast = result.goal is not None and verdict == "no_gain"  # which under a memory goal is no failure
+    title = "No significant change in time" if is_as_fast else _VERDICTS[verdict]
     return (
-        f"{_VERDICTS[verdict]}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
+        f"{title}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
         f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {runs})."
     )
 
@@ -75,7 +77,7 @@ def _memory_lines(result: Verification) -> list[str]:
             f"were compared with the plainest variant that fits: {names}."
         )
     elif result.peak_before_bytes and result.peak_after_bytes:
-        lines.append(f"Peak memory: {before} to {after}{reserved}.")
+        lines.append(f"Peak of live tensors: {before} to {after}{reserved}.")
     return [*lines, "That does not meet the goal."] if result.goal is not None and not result.meets_goal else lines
 
 
@@ -100,13 +102,16 @@ def by_hand_lines(changes: list[Change]) -> list[str]:
 
 
 def optimization_lines(result: Optimization, *, names_commands: bool = True) -> list[str]:
-    """Nothing for a search that has not come to its end. The window has buttons in place of the commands."""
+    """The window has buttons in place of the commands."""
 
     def with_command(text: str, command: str) -> str:
         return f"{text} {command}" if names_commands else text
 
+    named = f"Changes: {', '.join(change.name for change in result.changes)}."
     if result.run is None:
-        return []
+        if result.verification is None or not result.is_proved:
+            return []
+        return ["The search has not finished, but has proven this.", *verification_lines(result.verification), named]
     statuses = {trial.status for trial in result.trials}
     if result.verification is not None:
         lines = verification_lines(result.verification)
@@ -117,7 +122,7 @@ def optimization_lines(result: Optimization, *, names_commands: bool = True) -> 
     else:
         lines = ["No significant gain: nothing that was tried beat the script as it is."]
     if result.changes:
-        lines.append(f"Changes: {', '.join(change.name for change in result.changes)}.")
+        lines.append(named)
     lines += [f"With {change.name}, {change.risk}." for change in result.changes if change.risk]
     if result.largest_batch:
         lines.append(f"As an estimate, a batch of up to {result.largest_batch:,} would fit.")
@@ -136,6 +141,9 @@ def optimization_lines(result: Optimization, *, names_commands: bool = True) -> 
             f"The two untuned runs were so far apart that a candidate had to gain {1 + result.noise:.2f}× to count."
             " A quieter machine may show smaller gains."
         )
+    if left := result.out_of_time:
+        untried = f"{len(left)} candidates were" if len(left) > 1 else "One candidate was"
+        lines.append(with_command(f"{untried} not tried, for lack of time.", "A larger --budget gets further."))
     if result.untried_kernels:
         lines.append(untried_line(result.untried_kernels, names_commands=names_commands))
     return lines

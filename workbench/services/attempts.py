@@ -96,7 +96,8 @@ def _rerunner(run: CapturedRun, options: OptimizeOptions, job: Job) -> Rerunner:
 def _require_known(changes: Sequence[Change], run: CapturedRun, choices: Choices, options: OptimizeOptions) -> None:
     """A search's record is not signed. So a change must be the catalogue's, the user's own or a signed run's."""
     evidence = run.session.load_run(run.id)
-    known = [each.change for each in choose_options(evidence, options.extra, [], for_memory=True)]
+    for_each_goal = (choose_options(evidence, options.extra, [], for_memory=each) for each in (False, True))
+    known = [each.change for listed in for_each_goal for each in listed]
     for build in choices.builds:
         CapturedRun.load(run.session, build.run_id, trust=False)
         known += build.changes

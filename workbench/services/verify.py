@@ -9,10 +9,10 @@ from workbench.model.changes import settings_of
 from workbench.model.errors import InputError, UntrustedError
 from workbench.model.goal import MemoryGoal
 from workbench.model.job import Job, Notice
-from workbench.model.results import Verification
+from workbench.model.results import Optimization, Verification
 from workbench.optimize.evaluator import Evaluator
 from workbench.optimize.rerun import Rerunner
-from workbench.reports.codegen.tuned_script import NOTHING_TO_APPLY
+from workbench.reports.codegen.tuned_script import require_tuning
 from workbench.services.replay import CapturedRun
 from workbench.store.session import Session
 from workbench.transport.interpreter import InterpreterChoice
@@ -37,8 +37,7 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
         raise InputError("At least 2 pairs of reruns are needed to tell a gain from noise.")
     run = CapturedRun.load(Session.open(session_path), run_id, options.trust)
     outcomes = run.session.outcomes(run.id)
-    if not (outcomes or run.info.all_changes):
-        raise InputError(NOTHING_TO_APPLY)
+    require_tuning(run.info, outcomes, run.session.results(run.id, Optimization.KIND, Optimization))
     stdin = ReplayedInput(options.stdin)
     rerunner = rerunner_for(run, options.interpreter, job, real_writes=options.real_writes, stdin=stdin)
     if not (find_winners(run.kernels, outcomes) or run.info.all_changes):

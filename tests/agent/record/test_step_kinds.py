@@ -121,6 +121,25 @@ while True:
     assert list(map(timeline.name_of, range(len(timeline)))).count("aten::embedding") == 6
 
 
+def test_validating_a_moving_average_is_evaluation_but_a_teacher_is_part_of_training(tmp_path):
+    loop = """
+import copy
+teacher, average = (copy.deepcopy(model).eval() for _ in range(2))
+optimizer, tokens = torch.optim.SGD(model.parameters()), torch.ones(4, 9, dtype=torch.int64)
+while True:
+    for _ in range(10):
+        with torch.no_grad():
+            teacher(tokens, 0.005)
+        model(tokens, 0.015).sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        for _ in range(5):
+            average(tokens, 0.01)
+"""
+    kinds = profiled(tmp_path, loop)[2]
+    assert {name: kind.per_loop_step for name, kind in kinds.items()} == {"training": 1, "evaluation": 0.5}
+
+
 @pytest.mark.parametrize("workers", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_model_in_worker_threads_has_steps_ops_and_lines(tmp_path, workers):
     require_eager_lines()

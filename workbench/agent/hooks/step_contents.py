@@ -11,7 +11,8 @@ _MAIN_INPUTS = ("input_ids", "decoder_input_ids", "inputs_embeds", "pixel_values
 _TOKEN_TYPES = (torch.int64, torch.int32)
 _MOST_CALLS = 256  # that are noted for one step
 
-# Without an optimizer, "training" says only that gradients were on. "evaluation" is of a model that also trains.
+# Without an optimizer, "training" says only that gradients were on. "evaluation" is of a model that also trains,
+# or of one that the first training step did without, such as its moving average.
 Mode = Literal["training", "evaluation", "inference"]
 
 
@@ -29,12 +30,16 @@ class StepContents:
     def __init__(self) -> None:
         self._calls: list[ModelCall] = []
         self._trained: set[int] = set()
+        self._helpers: set[int] = set()  # frozen models that ran before the first training step had ended
+        self._has_trained = False
 
     def describe(self, name: str, model: Any, args: Any, kwargs: Mapping[str, Any]) -> ModelCall:
         """`model` is None for a compiled function."""
         mode: Mode = "training" if torch.is_grad_enabled() else "inference"
         if model is not None and not model.training:
-            mode = "evaluation" if id(model) in self._trained else "inference"
+            if not self._has_trained:
+                self._helpers.add(id(model))
+            mode = "evaluation" if id(model) in self._trained or id(model) not in self._helpers else "inference"
         elif model is not None and mode == "training":
             self._trained.add(id(model))
         main = _main_input(args, kwargs)
@@ -54,6 +59,7 @@ class StepContents:
 
     def end_step(self) -> Contents:
         calls, self._calls = self._calls, []
+        self._has_trained |= bool(self._trained)
         return tuple(calls)
 
 

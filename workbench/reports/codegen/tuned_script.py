@@ -6,7 +6,7 @@ from typing import Any
 from workbench.model.changes import SETTINGS_KIND, Change, settings_of
 from workbench.model.errors import InputError
 from workbench.model.kernel import Kernel
-from workbench.model.results import Verification
+from workbench.model.results import Optimization, Verification
 from workbench.model.run import RunInfo
 from workbench.model.tuning import Outcome
 from workbench.reports.codegen.assembly import assemble, class_name
@@ -30,19 +30,35 @@ _GUARDS = {
     "torch._functorch.config.activation_memory_budget": "random_recompute_guard",
 }
 _LONGEST_LINE = 110
-NOTHING_TO_APPLY = (
+_NOT_TUNED = (
     "The run has not been tuned, so there is nothing to apply. Run `workbench optimize` or `tune` first. "
     "`optimize` puts what it proves in a new run: name that one, as in s.kwb:2."
 )
 
 
+def require_tuning(info: RunInfo, outcomes: Sequence[Outcome], searches: Sequence[Optimization] = ()) -> None:
+    if outcomes or info.all_changes:
+        return
+    if searches and searches[-1].is_proved and searches[-1].run is None:
+        raise InputError(
+            "The search of this run was interrupted. `workbench export` writes what it had proven, and `workbench "
+            "optimize` finishes it, after which it can be verified again."
+        )
+    if searches and searches[-1].run is not None and not any(each.is_proved for each in searches):
+        raise InputError("The search of this run proved no gain, so there is nothing to apply.")
+    raise InputError(_NOT_TUNED)
+
+
 def render_tuned(
-    info: RunInfo, kernels: Sequence[Kernel], outcomes: Sequence[Outcome], verified: Verification | None = None
+    info: RunInfo,
+    kernels: Sequence[Kernel],
+    outcomes: Sequence[Outcome],
+    verified: Verification | None = None,
+    searches: Sequence[Optimization] = (),
 ) -> str:
     """Refuses what is not proven. A kernel's config is proven when it is tuned, but other changes only by `verify`."""
     changes = info.all_changes
-    if not (outcomes or changes):
-        raise InputError(NOTHING_TO_APPLY)
+    require_tuning(info, outcomes, searches)
     if verified is None and changes:
         raise InputError("The run's changes have not been verified. Run `workbench verify`, or `optimize` again.")
     if verified is not None and not verified.accepted and (changes or verified.verdict in ("wrong", "slower")):
