@@ -16,10 +16,11 @@ from pathlib import Path
 from workbench.model.changes import settings_change
 from workbench.model.job import Job
 from workbench.model.run import Command
+from workbench.optimize.budget import MOST_PAIRS, USUAL_PAIRS
 from workbench.optimize.evaluator import Evaluator
 from workbench.services.profile import ProfileOptions, profile
 from workbench.services.replay import CapturedRun
-from workbench.services.verify import MOST_PAIRS, USUAL_PAIRS, rerunner_for
+from workbench.services.verify import rerunner_for
 from workbench.store.session import Session
 from workbench.transport.interpreter import InterpreterChoice
 from workbench.transport.process import usable_cores

@@ -65,4 +65,4 @@ def test_reruns_that_start_side_by_side_leave_more_time_for_the_search():
 def test_a_likely_gain_gets_a_third_pair_and_then_as_many_as_fit(total_s, pairs):
     budget = Budget(total_s, lambda: 0)
     budget.rerun_s = 10
-    assert budget.most_pairs(6) == pairs
+    assert budget.most_pairs == pairs

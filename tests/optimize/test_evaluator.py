@@ -3,6 +3,7 @@
 from tests.optimize.test_pairing import Machine, Rerun
 from workbench.model.changes import Change
 from workbench.model.job import Job
+from workbench.optimize.budget import Budget
 from workbench.optimize.candidate import Candidate
 from workbench.optimize.evaluator import Evaluator
 from workbench.transport.messages.script import Checked, Room, TensorSummary
@@ -35,6 +36,14 @@ class RedrawingMachine(Machine):
     def start(self, changes, conditions, label, gpu=None):
         self.alive.append(RedrawingRerun(self, changes, conditions, gpu))
         return self.alive[-1]
+
+
+def test_a_last_verdict_of_no_gain_stands_and_an_earlier_one_does_not():
+    trial = Candidate("1", [Change("1", "x")]).trial("faster", "")
+    for is_last in (False, True):
+        with Evaluator(RedrawingMachine(), Job(), Budget(100)) as evaluator:
+            evaluator.confirm(trial, is_last=is_last)
+        assert (evaluator.has_verified(trial.changes), evaluator.result.is_proved) == (is_last, False)
 
 
 def test_the_further_checks_of_all_winners_run_side_by_side_and_a_loser_gets_none():

@@ -37,7 +37,7 @@ class Table:
         self.result.trials.append(trial)
         return trial
 
-    def confirm(self, best):
+    def confirm(self, best, is_last):
         self.confirmed.append(letters(best))
 
 
@@ -152,7 +152,7 @@ def test_the_payoff_counts_the_cold_compile():
 
 def test_a_result_that_fresh_runs_refute_is_given_up():
     class Refuting(Table):
-        def confirm(self, best):
+        def confirm(self, best, is_last):
             if "a" in letters(best):
                 best.status, best.outputs = "wrong", "different"
 

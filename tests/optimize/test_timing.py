@@ -162,7 +162,7 @@ def test_both_sides_time_the_same_whole_epochs_however_few_the_script_has(epochs
     changed = Loading(machine, lambda step: 0.08 + 2.5 * (step % 41 == 30), steps)
     before, after = time_in_turns([plain, changed], 41)
     assert before.step_ns / after.step_ns == pytest.approx((41 * 0.12 + 1.5) / (41 * 0.08 + 2.5))
-    assert plain.step == changed.step < 3.5 * 41
+    assert plain.step == changed.step < 2.5 * 41
 
 
 def test_a_mix_that_compiled_until_the_script_ended_has_no_time():

@@ -9,7 +9,7 @@ _TUNING_SHARE = 1 / 6
 _PROFILE_OR_PAIR_RERUNS = 2  # to profile a winner's build or, with none, a further pair to prove a small gain
 _POOL_START_RERUNS = 1
 _WINNERS_COMPILE_RERUNS = 1
-_FEWEST_PAIRS, _MOST_PAIRS = 2, 3
+_FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 6
 
 
 class Budget:
@@ -40,7 +40,7 @@ class Budget:
 
     @property
     def confirming_s(self) -> float:
-        return self._pairs_s(_MOST_PAIRS)
+        return self._pairs_s(USUAL_PAIRS)
 
     def for_tuning_s(self, *, has_gain: bool) -> float:
         """Asked once the best build is profiled. Without a gain so far, tuning gets its share whatever is left."""
@@ -48,17 +48,18 @@ class Budget:
 
     @property
     def pairs_to_verify(self) -> int:
-        is_nearly_free = self.at_once >= 2 * _MOST_PAIRS
-        return _MOST_PAIRS if is_nearly_free or self._left_s >= self._verifying_s(_MOST_PAIRS) else _FEWEST_PAIRS
+        is_nearly_free = self.at_once >= 2 * USUAL_PAIRS
+        return USUAL_PAIRS if is_nearly_free or self._left_s >= self._verifying_s(USUAL_PAIRS) else _FEWEST_PAIRS
 
     def overrun_s(self, pairs: int) -> float:
         """By how much verifying now would pass the budget."""
         return self._pairs_s(pairs) - self._left_s
 
-    def most_pairs(self, wanted: int) -> int:
+    @property
+    def most_pairs(self) -> int:
         """For a likely gain that the first pairs leave unproven: a third whatever is left, and more if they fit."""
-        spare_s = max(0, self._left_s - self._verifying_s(_MOST_PAIRS))
-        return _MOST_PAIRS + int(min(spare_s / max(self._pairs_s(1), 1e-9), wanted - _MOST_PAIRS))
+        spare_s = max(0, self._left_s - self._verifying_s(USUAL_PAIRS))
+        return USUAL_PAIRS + int(min(spare_s / max(self._pairs_s(1), 1e-9), MOST_PAIRS - USUAL_PAIRS))
 
     @property
     def _left_s(self) -> float:

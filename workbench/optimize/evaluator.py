@@ -131,20 +131,28 @@ class Evaluator:
             self._job.emit(Notice(f"{trial.name}: {peak}{trial.speedup:.2f}×, {trial.status.replace('_', ' ')}"))
         return trial
 
-    def confirm(self, best: OptionTrial) -> None:
-        """Verifies it now, so that an interrupted search has something to export."""
-        verification = self.verify_trial(best)
+    def confirm(self, best: OptionTrial, *, is_last: bool) -> None:
+        """Verifies it now, so that an interrupted search has something to export. The last verdict stands."""
+        verification = self.verify_trial(best, self.budget.most_pairs if is_last else 0)
         if verification is not None and verification.accepted:
             self.result.keep(best.changes, verification, self.budget.elapsed_s)
             self._save()
             low, high = verification.speedup_interval
             gain = f"{verification.speedup:.2f}× (95% interval {low:.2f} to {high:.2f})"
             self._job.emit(Notice(f"Proven so far: {gain}. Stopping now keeps it."))
+        elif is_last and not self.result.is_proved:
+            self.result.verification = verification
 
-    def verify_trial(self, trial: OptionTrial) -> Verification | None:
+    def has_verified(self, changes: Sequence[Change]) -> bool:
+        """Whatever the verdict. A second try would double the chance of a false gain."""
+        return self.result.verification is not None and effect_of(self.result.verification.changes) == effect_of(
+            changes
+        )
+
+    def verify_trial(self, trial: OptionTrial, most_pairs: int = 0) -> Verification | None:
         """None if the changed script fails this time, which becomes the trial's result."""
         try:
-            return self.verify(trial.changes, [], self.budget.pairs_to_verify, self.budget.pairs_to_verify)
+            return self.verify(trial.changes, [], self.budget.pairs_to_verify, most_pairs)
         except RerunError as error:
             if not error.has_changes:
                 raise
@@ -155,16 +163,16 @@ class Evaluator:
         """On fresh reruns only. `changes` include those that apply the winners' configs."""
         self._prover.forget(changes)
         if (over_s := self.budget.overrun_s(pairs)) >= _OVERRUN_TO_MENTION_S:
-            self._job.emit(Notice(f"A result is always verified. That will end about {over_s:.0f} s past the budget."))
+            self._job.emit(Notice(f"A result is always verified. That will end at least {over_s:.0f} s past the budget."))
         done: list[Pair] = []
         steps: list[TimedPair] = []
         while len(done) < pairs or (len(done) < most_pairs and changes and is_worth_another_pair(steps)):
-            count = max(1, pairs - len(done))
-            total = len(done) + count
+            count = max(1, min(pairs - len(done), self._pairing.pairs_at_once))
+            total = max(pairs, len(done) + count)
             if self._prover.has_needed_equal_random:
                 self._pairing.start_checks(self._prover.wanted_checks([changes]), 2 * count)
             self._job.progress(f"Verifying: pair {len(done) + 1} of {total}", self.budget.fraction or len(done) / total)
-            request = Request([], self._prover.conditions, is_final=True, weighs=True)
+            request = Request([], self._prover.conditions, is_final=True, weighs=not done or self.goal is not None)
             for outcome in self._pairing.compare(request, [changes] * count):
                 if not isinstance(outcome, Pair):
                     raise outcome
@@ -297,7 +305,8 @@ def _losses(check: Checked) -> list[float]:
 
 def _with_figures(trial: OptionTrial, side: Side) -> OptionTrial:
     estimate = mean_interval(side.timing.samples_ns, side.timing.step_ns)
-    trial.step_ns, trial.interval_ns = estimate.value, (estimate.low, estimate.high)
+    trial.step_ns = estimate.value
+    trial.interval_ns = (estimate.low, estimate.high) if len(side.timing.samples_ns) > 1 else None
     trial.compile_s, trial.peak_bytes = side.usage.compile_s, side.usage.peak_bytes
     trial.live_bytes = side.live_bytes
     return trial

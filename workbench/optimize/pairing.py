@@ -108,7 +108,7 @@ class Pairing:
     def compare(self, request: Request, others: Sequence[Changes]) -> Iterator[Outcome]:
         """An outcome for each of the others, in order. It raises if the reference fails."""
         while others:
-            count = max(1, (self._pairs_at_once if request.is_final else self.width))
+            count = max(1, (self.pairs_at_once if request.is_final else self.width))
             wave, others = others[:count], others[count:]
             yield from self._in_company(request, wave) if self.width else [self._alone(request, wave[0])]
 
@@ -117,7 +117,7 @@ class Pairing:
         return [None, *(self._room.spare_gpus if self._room else ())]
 
     @property
-    def _pairs_at_once(self) -> int:
+    def pairs_at_once(self) -> int:
         on_device = self._room.on_device if self._room else 0
         return min((self.width + 1) // 2, (on_device + 1) // 2 * len(self._gpus))
 

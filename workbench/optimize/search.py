@@ -40,7 +40,7 @@ class Measurer(Protocol):
 
     def record(self, trial: OptionTrial) -> OptionTrial: ...
 
-    def confirm(self, best: OptionTrial) -> None: ...
+    def confirm(self, best: OptionTrial, *, is_last: bool) -> None: ...
 
 
 class Search:
@@ -82,7 +82,7 @@ class Search:
         self._options = [option for option in self._options if not self._is_skipped(option)]
         while True:
             edits = self._next_round()
-            if self._should_confirm(edits) and not self._survives_confirming():
+            if self._should_confirm(edits) and not self._survives_confirming(is_last=not edits):
                 continue  # the edits were made for it
             if not edits:
                 break
@@ -106,11 +106,11 @@ class Search:
             return self._confirmed == 1
         return self._left_s > self._measurer.budget.confirming_s + self._time_for(edits[0])
 
-    def _survives_confirming(self) -> bool:
+    def _survives_confirming(self, *, is_last: bool) -> bool:
         """The best is given up if fresh runs refute it."""
         assert self.best is not None
         self._confirmed = self._gain
-        self._measurer.confirm(self.best)
+        self._measurer.confirm(self.best, is_last=is_last)
         if not self.best.is_proven:
             self.best, self._confirmed, self._runners_up = None, 1, []
         return self.best is not None

@@ -162,13 +162,15 @@ def _plan_mixed_turn(pace_ns: float, mix_steps: int) -> Measure:
 
 def _is_enough(timings: Sequence[Timing], is_quick: bool) -> bool:
     turns = len(timings[0].turns_ns)
+    if turns and all(each.is_mixed and each.total_ns > _MOST_NS for each in timings):  # a turn can be a whole epoch
+        return True
     if turns < 2 or turns % 2:  # an even number, so that each goes first as often
         return False
     if max(timing.total_ns for timing in timings) > _LONGEST_NS or turns > _MOST_TURNS:
         return True
     if any(each.steps < _LEAST_STEPS or each.total_ns < _LEAST_NS for each in timings):
         return False
-    if turns < _LEAST_TURNS and not is_quick and min(timing.total_ns for timing in timings) < 2 * _MOST_NS:
+    if turns < _LEAST_TURNS and not is_quick:
         return False
     most_ns = 2 * _MOST_NS / max(2, len(timings)) if is_quick else _MOST_NS
     return min(timing.total_ns for timing in timings) > most_ns or all(

@@ -7,7 +7,7 @@ from workbench.model.changes import Change, effect_of, joined_names, settings_of
 from workbench.model.errors import InputError, UntrustedError
 from workbench.model.job import Job
 from workbench.model.results import Attempt, Optimization, Verification
-from workbench.optimize.budget import Budget
+from workbench.optimize.budget import MOST_PAIRS, USUAL_PAIRS, Budget
 from workbench.optimize.catalogue import all_traits, choose_options, options_named
 from workbench.optimize.choices import Choices, key_of
 from workbench.optimize.contributions import add_contributions
@@ -17,7 +17,7 @@ from workbench.optimize.search import Search
 from workbench.services.choices import load_choices
 from workbench.services.optimize import OptimizeOptions, unchanged_run
 from workbench.services.replay import CapturedRun
-from workbench.services.verify import MOST_PAIRS, USUAL_PAIRS, rerunner_for
+from workbench.services.verify import rerunner_for
 from workbench.transport.stdin import ReplayedInput
 
 
@@ -50,8 +50,8 @@ def try_changes(
         best = Search(
             evaluator, chosen, traits, run.device.type, allow_lossy=options.allow_lossy, compile_s=compile_s
         ).find_best(base)
-        if best is not None and effect_of(best.changes) not in (effect_of(base), effect_of(result.changes)):
-            verification = evaluator.verify(best.changes, [], budget.pairs_to_verify, budget.most_pairs(MOST_PAIRS))
+        if best is not None and effect_of(best.changes) != effect_of(base) and not evaluator.has_verified(best.changes):
+            verification = evaluator.verify(best.changes, [], budget.pairs_to_verify, budget.most_pairs)
             if verification.accepted:
                 result.keep(best.changes, verification, budget.elapsed_s)
             elif not result.is_proved:

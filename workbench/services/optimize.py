@@ -30,7 +30,7 @@ from workbench.services.fit import find_and_verify, finish_fitting, start_fittin
 from workbench.services.profile import ProfiledScriptError, ProfileOptions, profile
 from workbench.services.replay import CapturedRun
 from workbench.services.tune import TuneOptions, tune
-from workbench.services.verify import MOST_PAIRS, rerunner_for, verify_run
+from workbench.services.verify import rerunner_for, verify_run
 from workbench.store import files
 from workbench.store.session import Session
 from workbench.transport.interpreter import Interpreter, InterpreterChoice
@@ -253,7 +253,7 @@ def _tune_and_verify(built: CapturedRun, origin: int, evaluator: Evaluator, opti
     result, budget, changes = evaluator.result, evaluator.budget, built.info.all_changes
     if built.info.compiler is not None:  # Dynamo traces the model again in every rerun, even with warm caches
         budget.rerun_s = max(budget.rerun_s, built.info.compiler.compile_s or 0)
-    is_confirmed = result.verification is not None and effect_of(result.changes) == effect_of(changes)
+    is_confirmed = evaluator.has_verified(changes)
     if is_confirmed and result.verification is not None:
         built.session.add_result(built.id, Verification.KIND, result.verification)
     if (tuning_s := budget.for_tuning_s(has_gain=bool(changes))) > 0:
@@ -264,7 +264,7 @@ def _tune_and_verify(built: CapturedRun, origin: int, evaluator: Evaluator, opti
         result.untried_kernels = sum(kernel.replay is not None and is_tunable(kernel) for kernel in built.kernels)
     result.run = built.id
     if find_winners(built.kernels, built.session.outcomes(built.id)) or (changes and not is_confirmed):
-        verification = verify_run(built, evaluator, budget.pairs_to_verify, budget.most_pairs(MOST_PAIRS))
+        verification = verify_run(built, evaluator, budget.pairs_to_verify, budget.most_pairs)
         if verification.accepted:
             result.keep(changes, verification, budget.elapsed_s)
         elif result.is_proved:

@@ -10,6 +10,7 @@ from workbench.model.errors import InputError, UntrustedError
 from workbench.model.goal import MemoryGoal
 from workbench.model.job import Job, Notice
 from workbench.model.results import Optimization, Verification
+from workbench.optimize.budget import MOST_PAIRS, USUAL_PAIRS
 from workbench.optimize.evaluator import Evaluator
 from workbench.optimize.rerun import Rerunner
 from workbench.reports.codegen.tuned_script import require_tuning
@@ -18,8 +19,6 @@ from workbench.store.session import Session
 from workbench.transport.interpreter import InterpreterChoice
 from workbench.transport.stdin import ReplayedInput
 from workbench.tuning.winners import find_winners, kernel_changes
-
-USUAL_PAIRS, MOST_PAIRS = 3, 6
 
 
 @dataclass(frozen=True)
