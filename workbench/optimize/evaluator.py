@@ -163,7 +163,9 @@ class Evaluator:
         """On fresh reruns only. `changes` include those that apply the winners' configs."""
         self._prover.forget(changes)
         if (over_s := self.budget.overrun_s(pairs)) >= _OVERRUN_TO_MENTION_S:
-            self._job.emit(Notice(f"A result is always verified. That will end at least {over_s:.0f} s past the budget."))
+            self._job.emit(
+                Notice(f"A result is always verified. That will end at least {over_s:.0f} s past the budget.")
+            )
         done: list[Pair] = []
         steps: list[TimedPair] = []
         while len(done) < pairs or (len(done) < most_pairs and changes and is_worth_another_pair(steps)):
