@@ -219,7 +219,8 @@ class Evaluator:
         self, wave: Sequence[Candidate], best: OptionTrial | None, deadline: float | None, unlimited: int
     ) -> list[OptionTrial]:
         reference = best.changes if best else []
-        if redrawing := [each.changes for each in wave if each.redraws]:
+        # The largest sets go first, since they are the likeliest to win and not all checks may fit.
+        if redrawing := sorted((each.changes for each in wave if each.redraws), key=len, reverse=True):
             self._pairing.start_checks(self._prover.wanted_checks(redrawing), len(wave) + 1)
         request = Request(reference, self._prover.conditions, deadline, unlimited, weighs=self.goal is not None)
         outcomes = list(zip(wave, self._pairing.compare(request, [each.changes for each in wave]), strict=True))

@@ -59,6 +59,35 @@ def test_only_masks_that_are_proven_causal_are_replaced(tmp_path):
     run_under(tmp_path, [change("causal_attention")], script)
 
 
+def test_a_causal_mask_is_followed_into_and_past_checkpointed_blocks(tmp_path):
+    script = """
+        from torch.utils.checkpoint import checkpoint
+
+        graphs, q = skip_inductor(), torch.randn(2, 2, 6, 8, requires_grad=True)
+        block = lambda q, mask: F.scaled_dot_product_attention(q, q, q, mask[:, :6])
+
+        def spoiling(q, mask):
+            mask[3, 0] = False
+            return q * 2
+
+        def causal_calls(mask_of, first=block):
+            def run(q, given):
+                mask = mask_of(given)
+                for each in (first, block):
+                    q = checkpoint(each, q, mask, use_reentrant=False)
+                return block(q, mask)
+
+            torch._dynamo.reset()
+            given = torch.ones(6, 6).tril().bool()
+            assert_close(torch.compile(run, fullgraph=True)(q, given), run(q, given))
+            return sum(bool(node.kwargs.get("is_causal")) for part in graphs[-1].modules() for node in part.graph.nodes)
+
+        made = lambda _: torch.ones(6, 6).tril().bool()
+        assert (causal_calls(made), causal_calls(lambda given: given), causal_calls(made, spoiling)) == (3, 0, 0)
+    """
+    run_under(tmp_path, [change("causal_attention")], script)
+
+
 def test_written_out_attention_is_fused_with_equal_results_and_gradients(tmp_path):
     script = """
         graphs = skip_inductor()

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .graph_passes import called_name, example_of, is_known_call, written_by
+from .graph_passes import called_name, checkpoint_calls, checkpoint_inputs, example_of, is_known_call, written_by
 
 _VMAP_NESTING = ("_vmap_increment_nesting", "_vmap_decrement_nesting")
 
@@ -21,7 +21,12 @@ def constant_value(value: Any, reader: Any) -> Any:
         with unset_fake_temporarily(), torch.no_grad(), _only_repeatable_operators():
             for node in nodes:
                 args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                if node.op == "call_method":
+                if node.op == "placeholder":
+                    [call] = checkpoint_calls(node)  # an input of the whole graph has none
+                    values[node] = constant_value(checkpoint_inputs(call)[node], call)
+                    if values[node] is None:
+                        return None
+                elif node.op == "call_method":
                     values[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
                 else:
                     values[node] = node.target(*args, **kwargs)
@@ -35,20 +40,29 @@ def constant_value(value: Any, reader: Any) -> Any:
 def _nodes_behind(value: Any, reader: Any) -> list[Any] | None:
     """In order: those that compute the value, and those that write to any of them before `reader` runs."""
     earlier = [node for node in reader.graph.nodes if node < reader]
-    writes = [(node, set().union(*map(_memory_of, written_by(node)))) for node in earlier if written_by(node)]
+    writes = [(node, written) for node in earlier if (written := _memory_written_by(node))]
     needed: set[Any] = set()
     waiting = [value]
     while waiting:
         if (node := waiting.pop()) in needed:
             continue
-        if not is_known_call(node):
+        if not is_known_call(node) and node.op != "placeholder":
             return None
         needed.add(node)
         memory = _memory_of(node)
+        if node.op == "placeholder" and any(written & memory for _, written in writes):  # perhaps through another input
+            return None
         waiting += [*node.all_input_nodes, *(writer for writer, written in writes if written & memory)]
         if called_name(node) == "_add_batch_dim":
             waiting += [each for each in earlier if called_name(each) in _VMAP_NESTING]
     return [node for node in earlier if node in needed]
+
+
+def _memory_written_by(node: Any) -> set[Any]:
+    if not (passed := checkpoint_inputs(node)):
+        return set().union(*map(_memory_of, written_by(node)))
+    inside: set[Any] = set().union(*map(_memory_written_by, next(iter(passed)).graph.nodes))
+    return set().union(*(_memory_of(outer) for inner, outer in passed.items() if inside & _memory_of(inner)))
 
 
 def _memory_of(node: Any) -> set[Any]:

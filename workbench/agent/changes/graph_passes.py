@@ -31,6 +31,7 @@ class PassOrder(IntEnum):
 
 
 _graph_passes: list[tuple[PassOrder, Callable[[Any], bool]]] = []
+_rewritten_graphs: list[Any] = []  # while the passes run. A checkpointed block has a graph of its own
 
 
 def add_graph_pass(order: PassOrder, rewrite: Callable[[Any], bool]) -> None:
@@ -42,11 +43,28 @@ def add_graph_pass(order: PassOrder, rewrite: Callable[[Any], bool]) -> None:
 
 
 def _compile_rewritten(original: Any, compiler: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    for part in module.modules():  # a checkpointed block has a graph of its own
-        for _, rewrite in _graph_passes if isinstance(part, torch.fx.GraphModule) else ():
-            if rewrite(part.graph):
-                part.recompile()
+    parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    _rewritten_graphs[:] = [part.graph for part in parts]
+    try:
+        for part in parts:
+            for _, rewrite in _graph_passes:
+                if rewrite(part.graph):
+                    part.recompile()
+    finally:
+        _rewritten_graphs.clear()
     return original(compiler, module, *args, **kwargs)
+
+
+def checkpoint_inputs(node: Any) -> dict[Any, Any]:
+    """If the node calls a checkpointed block: what it passes for each placeholder of that block's graph."""
+    if called_name(node) != "tag_activation_checkpoint":
+        return {}
+    block = node.graph.owning_module.get_submodule(node.args[0].target)
+    return dict(zip(block.graph.find_nodes(op="placeholder"), node.args[1:], strict=True))
+
+
+def checkpoint_calls(placeholder: Any) -> list[Any]:
+    return [node for graph in _rewritten_graphs for node in graph.nodes if placeholder in checkpoint_inputs(node)]
 
 
 def called_name(node: Any) -> str:
