@@ -7,7 +7,7 @@ from typing import Any
 from workbench.model.units import format_bandwidth, format_bytes, format_share, format_time
 from workbench.reports import facts
 from workbench.reports.data import MemoryReport, RunReport
-from workbench.reports.measured import untried_line, verification_lines
+from workbench.reports.measured import optimization_lines, untried_line, verification_lines
 from workbench.reports.render.text import paragraph, table_lines
 from workbench.reports.tables import run as tables
 from workbench.reports.tables.table import Table
@@ -82,10 +82,13 @@ def _layers(report: RunReport, width: int | None, top: int | None) -> Iterator[s
 
 
 def _verification(report: RunReport, width: int | None) -> Iterator[str]:
-    if report.verification is not None:
+    lines = verification_lines(report.verification) if report.verification else []
+    if report.optimization.run is None:  # an unfinished search has no run of its own to show what it proved
+        lines += optimization_lines(report.optimization)
+    if lines:
         yield "Verification"
-        for line in verification_lines(report.verification):
-            yield from paragraph(line, width, "  ")
+    for line in lines:
+        yield from paragraph(line, width, _INDENT)
 
 
 def _kernels(report: RunReport, width: int | None, top: int | None) -> Iterator[str]:
