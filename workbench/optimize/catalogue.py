@@ -96,9 +96,10 @@ def _ranked_options(run: Run, traits: dict[str, Trait], own: Sequence[Entry], *,
 
 def options_named(run: Run, names: Sequence[str]) -> list[Option]:
     """Those of the catalogue, and one that they need if the script lacks it, as CUDA graphs need compiling."""
-    options = _ranked_options(run, all_traits(run), [], with_memory=True)
+    traits = all_traits(run)
+    options = _ranked_options(run, traits, [], with_memory=True)
     chosen = [each for name in names for each in options if each.entry.name == name]
-    present = {*all_traits(run), *(trait for each in chosen for trait in each.entry.brings)}
+    present = {*traits, *(trait for each in chosen for trait in each.entry.brings)}
     missing = {trait for each in chosen for trait in each.entry.needed} - present
     needed = [each for each in options if missing.intersection(each.entry.brings)]
     return [replace(each, is_likely=True) for each in (*needed[:1], *chosen)]

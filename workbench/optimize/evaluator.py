@@ -145,9 +145,8 @@ class Evaluator:
 
     def has_verified(self, changes: Sequence[Change]) -> bool:
         """Whatever the verdict. A second try would double the chance of a false gain."""
-        return self.result.verification is not None and effect_of(self.result.verification.changes) == effect_of(
-            changes
-        )
+        proof = self.result.verification
+        return proof is not None and effect_of(proof.changes) == effect_of(changes)
 
     def verify_trial(self, trial: OptionTrial, most_pairs: int = 0) -> Verification | None:
         """None if the changed script fails this time, which becomes the trial's result."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .base import Change, Setup
-from .graph_passes import PassOrder, add_call, add_graph_pass, called_name, example_of, named_arguments
+from .graph_passes import PassOrder, add_call, add_graph_pass, example_of, named_arguments
 
 _MOST_CHANNELS = 4
 _CHANNEL_MULTIPLE = 8
@@ -36,7 +36,7 @@ class FoldedConvolutions(Change):
 
     def _rewrite(self, graph: Any) -> bool:
         has_changed = False
-        for node in [node for node in graph.nodes if called_name(node) == "conv2d" and node.target is torch.conv2d]:
+        for node in [node for node in graph.nodes if node.target is torch.conv2d]:
             given = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
             given |= named_arguments(node, *_CONVOLUTION_ARGUMENTS)
             image, weight = example_of(given["input"]), example_of(given["weight"])
