@@ -47,7 +47,7 @@ class ArgsPacker:
             lengths = np.fromiter(map(len, values), np.int32, len(values))
             for row in np.flatnonzero(lengths > 2 * self._nesting_limit).tolist():
                 check_nesting(bytes(values[row]), self._nesting_limit)
-            self._offsets.append(np.cumsum(np.append(0, lengths) + 1, dtype=np.int32))
+            self._offsets.append(np.cumsum(np.insert(lengths, 0, 0) + 1, dtype=np.int32))
             # The copy frees the spare room that the compressor leaves behind its result.
             self.packed.chunks.append(bytes(memoryview(self._compress(b"[%b]" % b",".join(values)))))
             self.packed.first_rows.append(first)
