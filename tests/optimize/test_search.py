@@ -1,6 +1,7 @@
 """The search, against a table of measurements."""
 
 import math
+from dataclasses import replace
 
 from workbench.analysis.changes.catalogue import Entry
 from workbench.model.results import Optimization, OptionTrial, Verification
@@ -176,3 +177,20 @@ def test_spare_cores_try_the_next_bottleneck_and_the_lossy_offer_in_the_first_ro
     wide, narrow = Table(gains), Table(gains, width=4)
     assert best_of(wide, options) == best_of(narrow, options) == "ab"
     assert (wide.rounds[0], narrow.rounds[0]) == (["a", "ab", "abc"], ["a"])
+
+
+def test_a_large_gain_that_needs_no_compiling_is_proven_before_anything_is_compiled():
+    class Watching(Table):
+        def confirm(self, best, is_last):
+            self.rounds.append(f"confirmed {letters(best)}")
+
+    def rounds(is_main_remedy, budget_s=1e6):
+        table = Watching({"a": 5, "b": 1.2}, budget_s=budget_s)
+        table.budget.rerun_s, table.budget.at_once = 10, 9
+        workers = replace(option("a", likely=True), is_main_remedy=is_main_remedy)
+        assert best_of(table, [workers, option("b", likely=True, cost=1)]) == "ab"
+        return table.rounds
+
+    assert rounds(is_main_remedy=False)[0] == ["a", "ab"]
+    assert rounds(is_main_remedy=True)[:3] == [["a"], "confirmed a", ["ab"]]
+    assert rounds(is_main_remedy=True, budget_s=50)[:3] == [["a"], "confirmed a", ["ab"]]

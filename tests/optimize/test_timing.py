@@ -49,6 +49,17 @@ def test_a_machine_that_doubles_its_speed_neither_makes_nor_hides_a_gain(step_s,
     assert before.step_ns / after.step_ns == pytest.approx(gain, rel=0.01)
 
 
+@pytest.mark.parametrize(("gain", "turns"), [(5, 2), (1.2, 4)])
+def test_long_turns_are_not_repeated_for_a_gain_that_no_drift_could_explain(gain, turns):
+    class Loading(Script):
+        def backlog(self):
+            return Backlog(0, 32, True)
+
+    machine = Machine()
+    before, after = time_in_turns([Loading(machine, lambda _: 0.2), Loading(machine, lambda _: 0.2 / gain)])
+    assert (len(after.turns_ns), before.step_ns / after.step_ns) == (turns, pytest.approx(gain))
+
+
 def test_noise_is_timed_for_longer():
     noise = random.Random(0)
     steady, noisy = (

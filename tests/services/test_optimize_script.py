@@ -12,7 +12,7 @@ from workbench.cli.app import run
 from workbench.model.errors import CancelledError
 from workbench.model.job import Job, Notice
 from workbench.model.run import Command
-from workbench.optimize.catalogue import parse_candidate
+from workbench.optimize.catalogue import choose_options, parse_candidate
 from workbench.services.export import export
 from workbench.services.optimize import OptimizeOptions, profile_and_optimize
 from workbench.services.profile import ProfileOptions
@@ -57,6 +57,8 @@ def test_a_shuffled_loader_with_random_augmentation_gets_proven_workers(tmp_path
     assert not (tmp_path / "last.pt").exists()
     shown = json.loads(run_workbench("show", f"{session}:1", "--json").stdout)["runs"][0]
     assert "loader-workers" in next(each for each in shown["findings"] if each["kind"] == "data_loading")["changes"]
+    options = choose_options(Session.open(session).load_run(1), [], ["many"])
+    assert [each.entry.name for each in options if each.is_main_remedy] == ["loader-workers"]
 
     assert run(["export", str(session), "-o", str(tmp_path / "tuned.py")]) == 0
     script.write_text(f"import tuned\n{script.read_text()}")

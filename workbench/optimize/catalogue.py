@@ -1,6 +1,7 @@
 """Reads the user's own candidates, and ranks the catalogue's changes by what a run suggests they could save."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ class Option:
     change: Change
     is_own: bool = False  # the user asked for it
     is_likely: bool = False  # to help, so it is first tried together with the other likely ones
+    is_main_remedy: bool = False  # for a finding that could save most of the step
 
 
 def read_candidates(path: Path) -> list[Entry]:
@@ -86,9 +88,16 @@ def _ranked_options(run: Run, traits: dict[str, Trait], own: Sequence[Entry], *,
     assert device is not None
     cores = (device.processors if device.type == "cpu" else None) or 1
     advised = {name for finding in findings for name in finding.changes}
+    half_step_ns = (run.info.step_time_ns or math.inf) / 2
+    main = {name for finding in findings if (finding.saving_ns or 0) > half_step_ns for name in finding.changes}
     scored = [(promise(entry, run, findings), entry) for entry in entries_for(device.type, traits)]
     return [Option(entry, entry.change(cores, traits), is_own=True) for entry in own] + [
-        Option(entry, entry.change(cores, traits), is_likely=entry.likely or entry.name in advised)
+        Option(
+            entry,
+            entry.change(cores, traits),
+            is_likely=entry.likely or entry.name in advised,
+            is_main_remedy=entry.name in main,
+        )
         for score, entry in sorted(scored, key=lambda pair: -pair[0])
         if score >= _LEAST_PROMISE or entry.likely or (with_memory and entry.saves_memory)
     ]

@@ -14,6 +14,7 @@ from workbench.optimize.verdict import is_no_slower
 
 _GAIN_TO_RETRY = 1.2  # after it, a change that added nothing may have stopped being hidden by another bottleneck
 _GAIN_TO_CONFIRM = 1.05
+_GAIN_TO_CONFIRM_AT_ONCE = 2
 _WIDE = 4  # with room for this many, alternatives are compiled at once
 _SPARE = 6  # with this many, so are a change that a likely one may bring out, and the lossy offer
 _LARGE_GAIN = 0.5
@@ -99,12 +100,12 @@ class Search:
         return self.best
 
     def _should_confirm(self, edits: Sequence[Edit]) -> bool:
-        """Before a round if there is time for both. After the last one, the first gain must not wait for tuning."""
+        """Before a round if there is time for both. A first gain never waits for tuning, nor a large one at all."""
         if self._gain <= _GAIN_TO_CONFIRM * self._confirmed:
             return False
-        if not edits:
-            return self._confirmed == 1
-        return self._left_s > self._measurer.budget.confirming_s + self._time_for(edits[0])
+        if self._confirmed == 1 and (not edits or self._gain > _GAIN_TO_CONFIRM_AT_ONCE):
+            return True
+        return bool(edits) and self._left_s > self._measurer.budget.confirming_s + self._time_for(edits[0])
 
     def _survives_confirming(self, *, is_last: bool) -> bool:
         """The best is given up if fresh runs refute it."""
@@ -134,7 +135,9 @@ class Search:
         if own := self._fitting(own, self._measurer.budget.for_likely_s):
             return own
         if groups := self._fitting(list(self._groups()), self._measurer.budget.for_likely_s):
-            return groups if self._measurer.width >= _WIDE else groups[:1]
+            # A large gain that needs no compiling must not wait for the candidates that do.
+            is_urgent = not _cost(groups[0]) and any(option.is_main_remedy for option in groups[0].added)
+            return groups if self._measurer.width >= _WIDE and not is_urgent else groups[:1]
         edits = self._fitting(list(self._refinements()), self._left_s)
         quick = [edit for edit in edits if _cost(edit) < _SLOW_COMPILE]
         return (quick or edits)[: self._measurer.width]

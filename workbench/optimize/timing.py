@@ -170,12 +170,18 @@ def _is_enough(timings: Sequence[Timing], is_quick: bool) -> bool:
         return True
     if any(each.steps < _LEAST_STEPS or each.total_ns < _LEAST_NS for each in timings):
         return False
-    if turns < _LEAST_TURNS and not is_quick:
+    if turns < _LEAST_TURNS and not is_quick and not _are_far_apart(timings):
         return False
     most_ns = 2 * _MOST_NS / max(2, len(timings)) if is_quick else _MOST_NS
     return min(timing.total_ns for timing in timings) > most_ns or all(
         _is_precise(timing, timings[0] if len(timings) > 1 else None) for timing in timings[1:] or timings
     )
+
+
+def _are_far_apart(timings: Sequence[Timing]) -> bool:
+    """By more than a drift of the machine's speed could explain."""
+    steps_ns = [timing.step_ns for timing in timings]
+    return max(steps_ns) > _LIKE_PACE**2 * min(steps_ns)
 
 
 def ratio_error(first: Timing, second: Timing) -> float:
