@@ -12,10 +12,10 @@ from torch import nn
 from torch.testing import assert_close
 
 @contextlib.contextmanager
-def stops(text):
+def stops(text, kind=RuntimeError):
     try:
         yield
-    except RuntimeError as error:
+    except kind as error:
         assert text in str(error), error
     else:
         raise AssertionError(f"it did not stop with {text!r}")

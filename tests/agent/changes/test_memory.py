@@ -247,6 +247,33 @@ def test_a_chunked_loss_equals_the_whole_one(tmp_path):
     run(tmp_path, [change("chunked_loss", classes=500)], script)
 
 
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_chunked_loss_handles_masked_classes_ignored_rows_and_bad_targets(tmp_path, is_compiled):
+    script = f"""
+        tuned.CHANGES[0]._should_compile = {is_compiled}
+        head, x, target = nn.Linear(8, 500), torch.randn(203, 8, requires_grad=True), torch.randint(1, 500, (203,))
+        target[:60] = -100
+
+        def compare(target, **options):
+            losses = [F.cross_entropy(call(x), target, **options) for call in (head, head.forward)]
+            results = [(loss, *torch.autograd.grad(loss, [x, *head.parameters()])) for loss in losses]
+            assert_close(*results, equal_nan=True)
+
+        compare(target, weight=torch.rand(500), label_smoothing=0.1)
+        compare(torch.full_like(target, -100))
+        with torch.no_grad():
+            assert_close(F.cross_entropy(head(x), target), F.cross_entropy(head.forward(x), target))
+            head.bias[0] = -math.inf
+            head.bias[1:] += 1000
+        compare(target)
+        assert tuned.applied and tuned.CHANGES[0]._can_compile
+        tuned.CHANGES[0]._should_compile = False
+        with stops("out of bounds", IndexError):
+            F.cross_entropy(head(x), torch.full_like(target, 500))
+    """
+    run(tmp_path, [change("chunked_loss", classes=500)], script)
+
+
 def test_a_check_reads_lazy_logits_in_pieces(tmp_path):
     script = """
         from workbench.agent.experiment import summaries

@@ -10,7 +10,7 @@ from .base import Change, Setup
 from .block_calls import also_while_tracing, is_transformed, may_break_graph
 from .lazy_logits import OutputLayer, lazy_logits
 from .patches import never_compiled
-from .sliced_loss import SlicedLoss, row_losses
+from .sliced_loss import SlicedLoss, slice_losses
 
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -63,19 +63,19 @@ class ChunkedLoss(Change):
 
     def _compute_loss(self, operands: Any, *arguments: Any) -> Any:
         self.note_acted()
-        return SlicedLoss(self._compute_rows, self.chunks, *arguments).compute(*operands)
+        return SlicedLoss(self._compute_slice, self.chunks, *arguments).compute(*operands)
 
-    def _compute_rows(self, *arguments: Any) -> Any:
+    def _compute_slice(self, *arguments: Any, **options: Any) -> Any:
         if self._should_compile and self._can_compile:
             try:
-                return self._compiled_rows(*arguments)
+                return self._compiled_slice(*arguments, **options)
             except torch._dynamo.exc.TorchDynamoException:
                 self._can_compile = False
-        return row_losses(*arguments)
+        return slice_losses(*arguments, **options)
 
     @functools.cached_property
-    def _compiled_rows(self) -> Any:
-        return torch.compile(row_losses, options={"triton.cudagraphs": False})  # a graph's pool would keep a slice
+    def _compiled_slice(self) -> Any:
+        return torch.compile(slice_losses, options={"triton.cudagraphs": False})  # a graph's pool would keep a slice
 
 
 def _is_plain_linear(layer: Any) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+_LAYER_WEIGHT, _LAYER_BIAS = 1, 2  # their positions among the operands
+
 
 def row_losses(hidden: Any, weight: Any, bias: Any, target: Any, class_weights: Any, options: dict[str, Any]) -> Any:
     logits = torch.nn.functional.linear(hidden, weight, bias)
@@ -14,11 +16,57 @@ def row_losses(hidden: Any, weight: Any, bias: Any, target: Any, class_weights: 
     return torch.nn.functional.cross_entropy(logits, target, class_weights, reduction="none", **options)
 
 
+def slice_losses(
+    hidden: Any,
+    weight: Any,
+    bias: Any,
+    target: Any,
+    class_weights: Any,
+    factors: Any,
+    totals: dict[int, Any],
+    *,
+    ignore_index: int,
+    label_smoothing: float,
+) -> tuple[Any, Any]:
+    """Each row's loss and, given a factor for each, the gradient of `hidden`. The layer's are added to `totals`.
+
+    The gradients are written out, so that this compiles to one graph. Autograd costs the host about twice as much.
+    """
+    logits = torch.nn.functional.linear(hidden, weight, bias)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    counts = (target != ignore_index)[:, None]
+    target, classes = target[:, None] * counts, logits.shape[1]
+    weights = logits.new_ones(classes) if class_weights is None else class_weights.to(logits.dtype)
+    # A row's loss is minus its log-probabilities, weighted by `spread` and at its target also by `hit`.
+    hit, spread = (1 - label_smoothing) * weights[target], label_smoothing / classes * weights
+    mass = hit + spread.sum() if label_smoothing else hit
+    top = logits.amax(1, keepdim=True)
+    weighted = hit * (logits.gather(1, target) - top)
+    shifted = logits.sub_(top)
+    if label_smoothing:
+        weighted = weighted + (shifted * spread).sum(1, keepdim=True)
+    exponentials = shifted.exp_()
+    sums = exponentials.sum(1, keepdim=True)
+    losses = torch.where(counts[:, 0], (mass * sums.log() - weighted)[:, 0], 0)
+    if factors is None:
+        return losses, None
+    is_target = torch.arange(classes, device=target.device) == target
+    of_logits = exponentials.mul_(mass / sums).sub_(torch.where(is_target, hit, 0))
+    if label_smoothing:
+        of_logits = of_logits.sub_(spread)
+    of_logits = of_logits.mul_(torch.where(counts, factors[:, None], 0)).to(hidden.dtype)
+    if _LAYER_WEIGHT in totals:
+        totals[_LAYER_WEIGHT].add_(of_logits.T @ hidden)
+    if _LAYER_BIAS in totals:
+        totals[_LAYER_BIAS].add_(of_logits.sum(0))
+    return losses, of_logits @ weight
+
+
 @dataclass
 class SlicedLoss:
     """Its `operands` are the layer's input as a matrix, its weight, and its bias or None."""
 
-    compute_rows: Callable[..., Any]  # `row_losses`, perhaps compiled
+    compute_slice: Callable[..., Any]  # `slice_losses`, perhaps compiled
     chunks: int
     target: Any
     class_weights: Any
@@ -43,31 +91,22 @@ class SlicedLoss:
 
     def run(self, operands: Any, wanted: list[int], upstream: Any) -> tuple[Any, dict[int, Any]]:
         """Each row's loss, and the gradients of the operands at the wanted positions."""
-        hidden, *layer = operands
+        hidden, weight, bias = (None if each is None else each.detach() for each in operands)
+        assert hidden is not None
         wide = torch.promote_types(hidden.dtype, torch.float32)
+        totals = {at: torch.zeros_like(operands[at], dtype=wide) for at in wanted if at}
+        factors = (upstream / self.divisor(wide)).expand(len(hidden)).contiguous() if wanted else None
         size = -(-len(hidden) // self.chunks)
-        losses = hidden.new_empty(len(hidden), dtype=wide)
-        totals = {at: torch.zeros_like(operands[at], dtype=wide if at else hidden.dtype) for at in wanted}
-        factors = (upstream / self.divisor(wide)).expand(len(hidden)).contiguous()
-        # Hooks that checkpoint or offload the model's activations are not meant for these.
-        kept_in_place = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
-        with torch.autocast(hidden.device.type, enabled=False), kept_in_place:
-            for start in range(0, len(hidden), size):
-                rows = slice(start, start + size)
-                leaves = [
-                    None if each is None else each.detach().requires_grad_(at in wanted or not at)
-                    for at, each in enumerate((hidden[rows], *layer))
-                ]
-                with torch.enable_grad():
-                    part = self.compute_rows(*leaves, self.target[rows], self.class_weights, self.options)
-                losses[rows] = part.detach()
-                gradients = list(
-                    torch.autograd.grad(part, [leaves[at] for at in wanted], factors[rows]) if wanted else ()
+        results = []
+        with torch.no_grad(), torch.autocast(hidden.device.type, enabled=False):
+            for rows in (slice(start, start + size) for start in range(0, len(hidden), size)):
+                given = hidden[rows], weight, bias, self.target[rows], self.class_weights
+                results.append(
+                    self.compute_slice(*given, None if factors is None else factors[rows], totals, **self.options)
                 )
-                for at in wanted:
-                    (totals[at] if at else totals[at][rows]).add_(gradients.pop(0))
-                del part
-        return losses, {at: total.to(hidden.dtype) for at, total in totals.items()}
+        losses, of_hidden = zip(*results, strict=True)
+        gradients = {at: totals[at].to(hidden.dtype) if at else torch.cat(of_hidden) for at in wanted}
+        return torch.cat(losses), gradients
 
 
 class _SlicedLossFunction(torch.autograd.Function):  # type: ignore[misc]
