@@ -62,6 +62,18 @@ def test_a_change_that_is_too_slow_alone_may_spend_the_time_that_another_wins():
     assert sorted(letters(search.find_best()[0])) == ["c", "f", "g"]
 
 
+@pytest.mark.parametrize(("traits", "width", "best"), [([], 8, "dg"), ([], 3, "c"), (["compiled"], 8, "c")])
+def test_a_spare_place_tries_the_most_recomputing_with_an_eager_model_compiled(traits, width, best):
+    options = [
+        option("g", brings=["compiled"]),
+        *(option(name, saves_memory="recompute", group="recompute") for name in "cd"),
+    ]
+    table = WeighedTable()
+    table.width = width
+    search = MemorySearch(table, Ladder(options, traits, allow_lossy=False), MemoryGoal(0.1), "cuda")
+    assert letters(search.find_best()[0]) == best
+
+
 def test_a_wrong_change_is_left_out_of_all_that_follow():
     table = WeighedTable({"a": "different"})
     assert best_of(table, max_slowdown=0.3) == "d"

@@ -23,6 +23,7 @@ class Ladder:
         self._options = [each for each in options if allow_lossy or not each.entry.lossy]
         self.free = [each for each in self._options if each.is_own or each.entry.saves_memory == "free"]
         self.recomputing = [each for each in self._options if each.entry.saves_memory == "recompute"]
+        self._rungs = sorted(self.recomputing, key=lambda each: len(each.change.options.get("paths", ())))
         self.last_resorts = [each for each in self._options if each.entry.saves_memory == "last"]
         self.speedups = [each for each in self._options if each.entry.saves_memory == "wins_time" and each.is_likely]
 
@@ -36,15 +37,21 @@ class Ladder:
         made = self.planner.candidate(Edit(edit.name, edit.added), base)
         return replace(made, name=" + ".join(change.name for change in made.changes), needs_proof=True)
 
+    def compiled_recomputing(self, base: Sequence[Change]) -> list[Candidate]:
+        """For an eager model, whose checkpoints can cost the host more time than the device."""
+        compilers = [each for each in self._options if "compiled" in each.entry.brings]
+        if "compiled" in self.planner.traits_with(base) or not compilers or not self._rungs:
+            return []
+        return [self.candidate([compilers[0], self._rungs[-1]], base)]
+
     def stand_ins(self) -> Iterator[Candidate]:
         """For a script that cannot run unchanged, the plainest first. Nothing proves them, so all are bundled."""
         bundled = [each for each in self.free if not each.is_own]
         free = [each for each in bundled if not each.entry.lossy and self.planner.can_add(each, [])]
-        rungs = sorted(self.recomputing, key=lambda each: len(each.change.options.get("paths", ())))
-        most = rungs[-1:]
+        most = self._rungs[-1:]
         choices = [
             free,
-            *([*free, each] for each in rungs[len(rungs) // 2 :]),
+            *([*free, each] for each in self._rungs[len(self._rungs) // 2 :]),
             most,
             [*free, *most, *self.last_resorts],
         ]
@@ -80,7 +87,9 @@ class MemorySearch:
         if self._goal.fit_bytes:
             self._try([joined])
         if not (self._goal.fit_bytes and self._ranked()):  # recomputing would only be slower
-            self._try([joined, *(ladder.candidate([option], base) for option in ladder.recomputing)])
+            rungs = [joined, *(ladder.candidate([option], base) for option in ladder.recomputing)]
+            has_spare_place = len(rungs) < self._measurer.width
+            self._try([*rungs, *(ladder.compiled_recomputing(base) if has_spare_place else ())])
         # A lower peak lies elsewhere in the step, so a change that saved nothing before may now.
         proven = [each for each in self._measurer.result.trials if each.is_proven and each.live_bytes]
         lowest = min(proven, key=lambda each: each.live_bytes or 0, default=None)
