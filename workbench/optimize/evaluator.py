@@ -61,7 +61,8 @@ class Evaluator:
         self._prover = Prover(self._pairing.check_alone, lambda wanted: self._pairing.start_checks(wanted, 0))
 
     def __enter__(self) -> "Evaluator":
-        self._job.progress("Running the unchanged script", self.budget.fraction)
+        which = "the variant that may fit" if self._stand_in else "the unchanged script"
+        self._job.progress(f"Running {which}", self.budget.fraction)
         started = time.monotonic()
         self._rerunner.stand_in = self._stand_in
         try:
@@ -172,7 +173,8 @@ class Evaluator:
             total = max(pairs, len(done) + count)
             if self._prover.has_needed_equal_random:
                 self._pairing.start_checks(self._prover.wanted_checks([changes]), 2 * count)
-            self._job.progress(f"Verifying: pair {len(done) + 1} of {total}", self.budget.fraction or len(done) / total)
+            which = f"pairs {len(done) + 1} to {len(done) + count}" if count > 1 else f"pair {len(done) + 1}"
+            self._job.progress(f"Verifying: {which} of {total}", self.budget.fraction or len(done) / total)
             request = Request([], self._prover.conditions, is_final=True, weighs=not done or self.goal is not None)
             for outcome in self._pairing.compare(request, [changes] * count):
                 if not isinstance(outcome, Pair):
