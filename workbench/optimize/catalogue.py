@@ -11,6 +11,7 @@ from workbench.analysis.changes.catalogue import FUNCTIONS, Entry, entries_for, 
 from workbench.analysis.changes.evidence import traits_of
 from workbench.analysis.changes.memory_evidence import memory_traits
 from workbench.analysis.findings import Finding, find
+from workbench.analysis.memory.roles import highest_peak_by_role
 from workbench.analysis.step.breakdown import Breakdown
 from workbench.model.changes import SETTINGS_KIND, Change
 from workbench.model.errors import InputError
@@ -80,6 +81,9 @@ def choose_options(run: Run, own: Sequence[Entry], skip: Sequence[str], *, for_m
     if for_memory and (model := traits.get("eager_model")):  # one eager call would reach the old peak
         traits["eager_model"] = Trait(model.line, {**model.values, "is_late": False})
     options = _ranked_options(run, traits, own, with_memory=for_memory)
+    if for_memory:
+        held = highest_peak_by_role(run.memory)
+        options.sort(key=lambda each: (not each.is_own, -sum(held.get(role, 0) for role in each.entry.frees)))
     return [option for option in options if not any(word in option.entry.name for word in skip)]
 
 

@@ -73,3 +73,18 @@ def test_a_model_that_sets_itself_up_is_compiled_from_its_second_call_unless_mem
     for for_memory in (False, True):
         changes = {each.entry.name: each.change for each in choose_options(run, [], [], for_memory=for_memory)}
         assert changes["compile"].options["from_second_call"] is not for_memory
+
+
+@pytest.mark.parametrize(("rows", "first"), [(2048, "chunked-loss"), (16, "gradients-to-none")])
+def test_the_memory_goal_begins_with_the_change_that_acts_on_most_of_the_peak(tmp_path, rows, first):
+    loop = f"""
+        model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(40)), torch.nn.Linear(256, 8192))
+        optimizer = torch.optim.SGD(model.parameters())
+        x, target = torch.randn({rows}, 256), torch.randint(8192, ({rows},))
+        for _ in range(12):
+            torch.nn.functional.cross_entropy(model(x), target).backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+    """
+    run = capture(tmp_path, write_script(tmp_path, loop)).run
+    assert choose_options(run, [], [], for_memory=True)[0].entry.name == first

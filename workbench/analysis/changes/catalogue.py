@@ -35,6 +35,7 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     gain: float = 0.0  # a guess at the share of that time which it saves; it decides only the order
     cost: float = 1.0  # its compile time, against the default's
     saves_memory: Literal["free", "recompute", "last", "wins_time"] | None = None
+    frees: list[Literal["gradients", "activations", "other"]] = []  # the roles whose memory it can shrink
     redraws: bool = False
     kind: str = SETTINGS_KIND
     options: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """Estimates the largest batch that would fit."""
 
-from workbench.analysis.memory.roles import peak_by_role
+from workbench.analysis.memory.roles import highest_peak_by_role
 from workbench.model.results import Verification
 from workbench.model.run import Run
 
@@ -10,7 +10,7 @@ def largest_batch(run: Run, verified: Verification) -> int | None:
     info, peak = run.info, verified.peak_after_bytes
     batch = info.traits["model"].values.get("batch") if "model" in info.traits else None
     room = (verified.goal and verified.goal.fit_bytes) or (info.device and info.device.total_bytes)
-    roles = max(filter(None, map(peak_by_role, run.memory)), key=lambda each: sum(each.values()), default=None)
+    roles = highest_peak_by_role(run.memory)
     if verified.has_stand_in and verified.goal and not verified.goal.fit_bytes:
         return None  # the script may have had less than the whole device
     if not (batch and room and peak and roles):

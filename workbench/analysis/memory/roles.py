@@ -1,6 +1,6 @@
 """Memory by what it is for: parameters, gradients, optimizer state, activations and the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,3 +51,8 @@ def graph_note(history: MemoryHistory, timeline: Timeline | None) -> str | None:
 
 def _known_roles(history: MemoryHistory) -> list[Role]:
     return [role for role in Role if role != Role.ACTIVATIONS or not history.hides_activations]
+
+
+def highest_peak_by_role(histories: Iterable[MemoryHistory]) -> dict[str, int]:
+    """On the device that holds most. Empty if the roles are unknown."""
+    return max(filter(None, map(peak_by_role, histories)), key=lambda each: sum(each.values()), default={})
