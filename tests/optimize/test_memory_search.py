@@ -13,8 +13,8 @@ from workbench.optimize.memory_search import Ladder, MemorySearch
 from workbench.optimize.verdict import meets
 
 # Each change's factor on the speed, and on the peak of 1000 bytes.
-SPEED = {"a": 1.0, "b": 1.0, "c": 0.93, "d": 0.8, "e": 0.3, "f": 0.88, "g": 1.2}
-PEAK = {"a": 0.7, "b": 1.0, "c": 0.7, "d": 0.4, "e": 0.5, "f": 0.6, "g": 1.0}
+SPEED = {"a": 1.0, "b": 1.0, "c": 0.93, "d": 0.8, "e": 0.3, "f": 0.88, "g": 1.2, "h": 1.5, "i": 1.5}
+PEAK = {"a": 0.7, "b": 1.0, "c": 0.7, "d": 0.4, "e": 0.5, "f": 0.6, "g": 1.0, "h": 1.02, "i": 1.1}
 LADDER = Ladder(
     [
         *(option(name, saves_memory="free") for name in "ab"),
@@ -71,6 +71,15 @@ def test_a_spare_place_tries_the_most_recomputing_with_an_eager_model_compiled(t
     table = WeighedTable()
     table.width = width
     search = MemorySearch(table, Ladder(options, traits, allow_lossy=False), MemoryGoal(0.1), "cuda")
+    assert letters(search.find_best()[0]) == best
+
+
+@pytest.mark.parametrize(("compiler", "best"), [("h", "dh"), ("i", "d")])
+def test_a_much_faster_step_wins_if_its_peak_is_nearly_as_low(compiler, best):
+    options = [option(compiler, brings=["compiled"]), option("d", saves_memory="recompute")]
+    table = WeighedTable()
+    table.width = 8
+    search = MemorySearch(table, Ladder(options, [], allow_lossy=False), MemoryGoal(0.4), "cuda")
     assert letters(search.find_best()[0]) == best
 
 

@@ -1,8 +1,10 @@
 import pytest
 
+from workbench.model.changes import Change
 from workbench.model.goal import MemoryGoal
-from workbench.model.results import NO_TIME_TO_START, Optimization, OptionTrial, Verification
+from workbench.model.results import NO_TIME_TO_START, Contribution, Optimization, OptionTrial, Verification
 from workbench.reports.measured import gain_line, optimization_lines
+from workbench.reports.tables.options import change_table, option_table
 
 
 @pytest.mark.parametrize(("control_ns", "bar"), [(102, None), (150, "2.00×"), (80, "1.50×")])
@@ -27,3 +29,26 @@ def test_an_unchanged_step_time_is_no_failure_under_a_memory_goal():
     assert gain_line(proof).startswith("No significant gain")
     proof.goal = MemoryGoal()
     assert gain_line(proof).startswith("No significant change in time")
+
+
+def cells(table, key):
+    [column] = [each for each in table.columns if each.key == key]
+    return [column.value(row) for row in table.rows]
+
+
+@pytest.mark.parametrize("added", [[], [Change("attention", "fused_attention")]])
+def test_the_variant_that_stands_in_for_the_script_is_never_called_proven(added):
+    plainest = [Change("chunks", "chunked_loss")]
+    changes, goal = [*plainest, *added], MemoryGoal(stand_in=plainest)
+    proof = Verification("no_gain", 1e6, 1e6, 1, (0.9, 1.1), 3, [], [], "identical", "", goal=goal, changes=changes)
+    result = Optimization([], run=1, verification=proof, contributions=list(map(Contribution, changes)))
+    text = " ".join(optimization_lines(result))
+    assert "not compared" in text
+    assert ["Results: identical" in text, "1.000×" in text] == [bool(added)] * 2
+    assert cells(change_table(result), "proof") == ["not compared", *(["identical"] if added else [])]
+
+
+def test_the_table_gives_the_failed_request_in_place_of_the_allocators_whole_message():
+    messages = ["OutOfMemoryError: CUDA out of memory. Tried to allocate 1.95 GiB. GPU 0 has a total", "MemoryError"]
+    table = option_table([OptionTrial("a", "out_of_memory", message=each) for each in messages])
+    assert cells(table, "result") == ["out of memory: a request for 1.95 GiB failed", "out of memory: MemoryError"]

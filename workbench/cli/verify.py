@@ -57,7 +57,7 @@ def verification_json(result: "Verification") -> dict[str, Any]:
         "after_us": to_microseconds(result.after_ns),
         "peak_after_bytes": result.peak_after_bytes,
         "reserved_after_bytes": result.reserved_after_bytes,
-        "compared_with": [change.name for change in result.goal.stand_in] if result.goal else [],
+        "compared_with": [change.name for change in result.stand_in],
         **{name: getattr(result, name) for name in names},
         "earlier_runs": result.earlier_runs,
         "accepted": result.accepted,

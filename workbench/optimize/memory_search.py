@@ -13,6 +13,8 @@ from workbench.optimize.search import Measurer
 from workbench.optimize.verdict import LEAST_SAVING, fits, is_no_slower
 
 _MOST_GROWTH = 1.02  # of the peak, for changes that only win back time
+_LIKE_PEAK = 0.03  # a share of the peak, which is not worth a clearly slower step
+_CLEARLY_FASTER = 1.05
 
 
 class Ladder:
@@ -144,9 +146,20 @@ class MemorySearch:
             return sorted(found, key=lambda each: -(each.speedup or 1) if each.status != "no_gain" else -1)
         found = [each for each in found if self._saves(each)]
         ranked = []
-        while found:  # among nearly equal peaks, the fewest changes
-            lowest = min(each.live_bytes or 0 for each in found)
-            near = [each for each in found if (each.live_bytes or 0) * (1 - LEAST_SAVING) <= lowest]
-            ranked.append(min(near, key=lambda each: (len(each.changes), -(each.speedup or 1))))
+        while found:
+            ranked.append(_best_of(found))
             found.remove(ranked[-1])
         return [*ranked, baseline] if self._goal.stand_in else ranked
+
+
+def _best_of(trials: Sequence[OptionTrial]) -> OptionTrial:
+    """The lowest peak, unless one that is nearly as low is clearly faster. Among equal peaks, the fewest changes."""
+    near = _lowest_peaks(trials, _LIKE_PEAK)
+    fastest = max(each.speedup or 1 for each in near)
+    fast = [each for each in near if (each.speedup or 1) * _CLEARLY_FASTER >= fastest]
+    return min(_lowest_peaks(fast, LEAST_SAVING), key=lambda each: (len(each.changes), -(each.speedup or 1)))
+
+
+def _lowest_peaks(trials: Sequence[OptionTrial], margin: float) -> list[OptionTrial]:
+    lowest = min(each.live_bytes or 0 for each in trials)
+    return [each for each in trials if (each.live_bytes or 0) * (1 - margin) <= lowest]

@@ -15,6 +15,7 @@ _VERDICTS = {
     "unproven": "Unproven",
 }
 _NOISE_TO_MENTION = 0.1
+_HOW_TO_PROVE = "To prove its changes, optimize the script at a batch that fits without them."
 
 
 def newest_benchmarks(benchmarks: list[Benchmark]) -> list[Benchmark]:
@@ -50,6 +51,9 @@ def gain_line(result: Verification) -> str:
 
 
 def verification_lines(result: Verification) -> list[str]:
+    if result.is_its_own_baseline and result.agrees:
+        results = f"Results: not compared. {_HOW_TO_PROVE}"
+        return [*_memory_lines(result), f"A step takes {format_time(result.after_ns)}.", results]
     missed = f" Not applied: {', '.join(result.missed)}." if result.missed else ""
     count = len(result.applied) + len(result.missed)
     return [
@@ -63,6 +67,7 @@ def verification_lines(result: Verification) -> list[str]:
         *([] if result.goal else _memory_lines(result)),
         *([f"Configs that really ran: {len(result.applied)} of {count}.{missed}"] if count else []),
         f"Results: {result.outputs.replace('_', ' ')}. {result.outputs_detail}".strip(),
+        *([f"The plainest variant's own results were not compared. {_HOW_TO_PROVE}"] if result.has_stand_in else []),
         *([_curve_line(result.curves)] if result.curves else []),
     ]
 
@@ -70,12 +75,12 @@ def verification_lines(result: Verification) -> list[str]:
 def _memory_lines(result: Verification) -> list[str]:
     before, after, lines = format_bytes(result.peak_before_bytes), format_bytes(result.peak_after_bytes), []
     reserved = f" ({format_bytes(result.reserved_after_bytes)} reserved)" if result.reserved_after_bytes else ""
-    if result.goal is not None and result.has_stand_in:
-        names = ", ".join(change.name for change in result.goal.stand_in)
-        lines.append(
-            f"The script now runs, with a peak of {after}{reserved}. It cannot run unchanged, so time and results "
-            f"were compared with the plainest variant that fits: {names}."
-        )
+    runs = f"The script now runs, with a peak of {after}{reserved}. It cannot run unchanged"
+    if result.is_its_own_baseline:
+        lines.append(f"{runs}, and this is the plainest variant that fits, so there is nothing to compare it with.")
+    elif result.has_stand_in:
+        names = ", ".join(change.name for change in result.stand_in)
+        lines.append(f"{runs}, so time and results were compared with the plainest variant that fits: {names}.")
     elif result.peak_before_bytes and result.peak_after_bytes:
         lines.append(f"Peak of live tensors: {before} to {after}{reserved}.")
     return [*lines, "That does not meet the goal."] if result.goal is not None and not result.meets_goal else lines

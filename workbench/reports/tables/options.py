@@ -1,15 +1,17 @@
 """The candidates that `optimize` tried, and its result."""
 
 import math
+import re
 from collections.abc import Sequence
 
-from workbench.model.changes import joined_names
+from workbench.model.changes import Change, joined_names
 from workbench.model.results import Contribution, LossCurves, Optimization, OptionTrial
 from workbench.reports.tables.common import interval_column
 from workbench.reports.tables.table import Column, Table, Where, words
 from workbench.reports.tables.units import BYTES, BYTES_CHANGE, FACTOR, TIME, Unit
 
 _CLEAR_GAIN = 1.1
+_FAILED_REQUEST = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")  # the rest of torch's message is in the tooltip
 _GAIN_HELP = (
     "Against the unchanged script. It comes from runs that took turns, so it holds if the machine's speed drifts"
 )
@@ -22,6 +24,8 @@ def _result(trial: OptionTrial) -> str:
     """The status is against the best candidate before it, and the gain beside it is against the unchanged script."""
     if trial.status in ("no_gain", "slower") and (trial.speedup or 0) > _CLEAR_GAIN:
         return "no gain over the best" if trial.status == "no_gain" else "slower than the best"
+    if trial.status == "out_of_memory" and (request := _FAILED_REQUEST.search(trial.message)):
+        return f"out of memory: a request for {request[1]} failed"
     needs_reason = trial.status in ("skipped", "failed", "out_of_memory", "wrong", "unproven")
     return f"{words(trial.status)}: {trial.message}" if needs_reason else words(trial.status)
 
@@ -53,8 +57,10 @@ def option_table(trials: Sequence[OptionTrial]) -> Table[OptionTrial]:
     return Table("options", OPTION_COLUMNS, trials)
 
 
-def _proof(result: Optimization) -> str | None:
-    return words(result.verification.outputs) if result.verification else None
+def _proof(result: Optimization, change: Change) -> str | None:
+    if (proof := result.verification) is None:
+        return None
+    return "not compared" if any(each.name == change.name for each in proof.stand_in) else words(proof.outputs)
 
 
 def change_table(result: Optimization) -> Table[Contribution]:
@@ -62,7 +68,7 @@ def change_table(result: Optimization) -> Table[Contribution]:
         Column("name", "Change", lambda each: f"{each.change.name} (lossy)" if each.change.lossy else each.change.name),
         Column("adds", "Adds", lambda each: each.speedup, FACTOR),
         Column("memory", "Memory", lambda each: each.added_bytes, BYTES_CHANGE),
-        Column("proof", "Results", lambda _: _proof(result)),
+        Column("proof", "Results", lambda each: _proof(result, each.change)),
         Column("summary", "What it does", lambda each: each.change.summary or each.change.by_hand, is_long=True),
     ]
     return Table("changes", columns, result.contributions)

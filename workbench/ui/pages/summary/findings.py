@@ -99,7 +99,7 @@ class ProvenCard(QFrame):
         row = QHBoxLayout(self)
         row.setContentsMargins(14, 6, 8, 6)
         row.setSpacing(12)
-        row.addWidget(Label("✓ Proven in reruns", "good"))
+        row.addWidget(Label("✓ Fits in reruns" if result.is_its_own_baseline else "✓ Proven in reruns", "good"))
         self.text.setAlignment(Qt.AlignmentFlag.AlignVCenter)
         row.addWidget(self.text, 1)
         row.addWidget(self.link)
