@@ -3,12 +3,13 @@
 import math
 
 import pytest
+from msgspec.structs import replace
 
 from tests.optimize.test_search import Table, letters, option
 from workbench.analysis.changes.trade import best_for_each_peak
 from workbench.model.errors import InputError
 from workbench.model.goal import MemoryGoal, parse_size
-from workbench.model.results import Verification
+from workbench.model.results import OptionTrial, Verification
 from workbench.optimize.memory_search import Ladder, MemorySearch
 from workbench.optimize.verdict import meets
 
@@ -87,6 +88,12 @@ def test_a_wrong_change_is_left_out_of_all_that_follow():
     table = WeighedTable({"a": "different"})
     assert best_of(table, max_slowdown=0.3) == "d"
     assert [letters(each) for each in best_for_each_peak(table.result.trials)] == ["de", "d", "c", ""]
+
+
+def test_the_trade_leaves_out_a_change_that_only_seems_to_gain():
+    plain = OptionTrial("plain", "no_gain", speedup=1, live_bytes=500, outputs="identical")
+    more = [replace(plain, name=f"{gain}", speedup=gain, changes=[option("b").change]) for gain in (1.005, 1.2)]
+    assert [best_for_each_peak([each, plain]) for each in more] == [[plain], [more[1]]]
 
 
 def test_stand_ins_go_from_the_plainest_to_the_slowest():

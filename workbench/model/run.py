@@ -97,6 +97,7 @@ class RunInfo(msgspec.Struct, omit_defaults=True):
     repairs: dict[str, int] = {}  # how often each kind of damage was mended
     warnings: list[str] = []  # about the data, repairs included
     error: str | None = None  # the traceback of a script that failed
+    failed_in_first_step: bool = False  # it had called a model, but none of them twice
     signature: str | None = None  # shows that this user's workbench captured the run's code
 
     def __post_init__(self) -> None:

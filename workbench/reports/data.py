@@ -134,7 +134,7 @@ class RunReport:
 def build_report(results: RunResults) -> RunReport:
     run = results.run
     breakdown = Breakdown(run)
-    overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
+    overviews = [MemoryOverview.of(run.info, history) for history in run.memory]
     per_step = _per_step(breakdown)
     rated = [
         RatedKernel(

@@ -107,7 +107,7 @@ def by_hand_lines(changes: list[Change]) -> list[str]:
 
 
 def optimization_lines(result: Optimization, *, names_commands: bool = True) -> list[str]:
-    """The window has buttons in place of the commands."""
+    """The window has buttons in place of the commands, and a chart in place of the list of peaks."""
 
     def with_command(text: str, command: str) -> str:
         return f"{text} {command}" if names_commands else text
@@ -132,9 +132,7 @@ def optimization_lines(result: Optimization, *, names_commands: bool = True) -> 
     if result.largest_batch:
         lines.append(f"As an estimate, a batch of up to {result.largest_batch:,} would fit.")
     if result.goal is not None and len(best := best_for_each_peak(result.trials)) > 1:
-        choices = "; ".join(f"{format_bytes(trial.live_bytes)}, {trial.name}" for trial in best)
-        command = "`export --candidate NAME` exports any proven one."
-        lines.append(with_command(f"The fastest for each peak: {choices}.", command))
+        lines += _trade_lines(best) if names_commands else ["The chart's line joins the fastest for each peak."]
     if result.payoff_steps:
         lines.append(f"The extra compile time is paid back after about {result.payoff_steps:,} steps.")
     if (offer := result.offer) is not None:
@@ -152,6 +150,11 @@ def optimization_lines(result: Optimization, *, names_commands: bool = True) -> 
     if result.untried_kernels:
         lines.append(untried_line(result.untried_kernels, names_commands=names_commands))
     return lines
+
+
+def _trade_lines(best: list[OptionTrial]) -> list[str]:
+    rows = (f"  {format_bytes(each.live_bytes)} at {format_time(each.step_ns)}: {each.name}" for each in best)
+    return ["The fastest for each peak (`export --candidate NAME` exports any proven one):", *rows]
 
 
 def offer_line(offer: OptionTrial) -> str:

@@ -35,7 +35,7 @@ def start_fitting(
         if not error.is_out_of_memory:
             raise
         failures = [OptionTrial("unchanged", "out_of_memory", message=error.cause)]
-    alerts = [alert for each in run.memory for alert in MemoryOverview(each, run.info.steps).alerts if alert.is_failure]
+    alerts = [alert for each in run.memory for alert in MemoryOverview.of(run.info, each).alerts if alert.is_failure]
     job.emit(Notice(f"{alerts[0].headline}. {alerts[0].text}" if alerts else f"Out of memory: {failures[0].message}"))
     for candidate in ladder.stand_ins():
         job.emit(Notice(f"Trying whether it runs with {candidate.name}."))

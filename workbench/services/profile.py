@@ -113,6 +113,7 @@ def _store(
     if options.step_name is not None:
         info.settings["step_name"] = options.step_name
     if options.step_name is not None and not info.steps:
+        info.failed_in_first_step = False  # unknown, since only that name was counted
         info.warnings.append(f"No record_function named {options.step_name!r} was entered often enough to mark steps.")
     if script.status and info.error is None:
         info.error = f"The command {describe_exit(script.status)}.\n{script.error_output}"

@@ -4,13 +4,15 @@ import pickle
 
 import pytest
 
-from tests.capturing import capture, write_script
-from tests.support import replay
+from tests.capturing import Captured, capture, write_script
+from tests.support import ROOT, replay
 from workbench.analysis.findings import Kind, find
 from workbench.analysis.memory.overview import MemoryOverview
 from workbench.analysis.step.breakdown import Breakdown
 from workbench.importers.snapshot.reader import read_snapshot
+from workbench.model.errors import ScriptError
 from workbench.model.job import Job
+from workbench.store.session import Session
 
 MIB = 1 << 20
 
@@ -69,3 +71,30 @@ def test_releases_in_another_thread_are_no_leak_but_a_real_one_is_found(tmp_path
     )
     leaks = [each for each in find(Breakdown(capture(tmp_path, script).run)) if each.kind == Kind.MEMORY_GROWTH]
     assert [("kept" in each.place.frame.text, "more line" in each.text) for each in leaks] == [(True, False)]
+
+
+@pytest.mark.capture
+@pytest.mark.parametrize("passes", [1, 20])
+def test_a_failure_in_the_first_forward_pass_is_no_leak_but_one_after_many_is(tmp_path, passes):
+    script = write_script(
+        tmp_path,
+        f"""
+        model, kept = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range({40 // passes}))), []
+        model.insert(0, torch.nn.Linear(8, 8))
+        for _ in range({passes}):
+            kept.append(model(torch.ones(1 << 16, 8)))
+        raise MemoryError
+        """,
+    )
+    with pytest.raises(ScriptError):
+        capture(tmp_path, script, warmup=50)
+    run = Captured(tmp_path / "session.kwb").run
+    assert MemoryOverview(run.memory[0], []).alerts, "the history alone looks like a leak"
+    assert (Kind.MEMORY_GROWTH in [each.kind for each in find(Breakdown(run))]) == (passes > 1)
+
+
+def test_the_times_of_a_failed_first_step_give_no_findings():
+    run = Session.open(ROOT / "tests/fixtures/sessions/gpt2_train.kwb").load_run(1)
+    assert find(Breakdown(run))
+    run.info.failed_in_first_step = True
+    assert find(Breakdown(run)) == []

@@ -204,6 +204,7 @@ def test_a_change_from_an_unsigned_record_is_not_run_without_trust(session):
 def test_a_search_for_memory_charts_the_peaks_and_keeps_its_goal(session, open_page):
     goal = MemoryGoal(fit_bytes=7_500_000_000)
     trials = [trial("baseline", "baseline", live_bytes=900), trial("less", "slower", [FUSED], 0.8, live_bytes=400)]
+    trials.append(OptionTrial("unchanged", "out_of_memory"))
     session.add_result(1, Optimization.KIND, Optimization(trials, goal=goal))
     _, page = open_page(session)
     assert page.search.verdict.text() == "The search was stopped"

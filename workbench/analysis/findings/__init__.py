@@ -48,7 +48,7 @@ def find(
     """
     run = breakdown.run
     if overviews is None:
-        overviews = [MemoryOverview(history, run.info.steps) for history in run.memory]
+        overviews = [MemoryOverview.of(run.info, history) for history in run.memory]
     causes = idle_causes(breakdown)
     on_host = [
         *host.find(breakdown),
@@ -64,6 +64,8 @@ def find(
     if any(each.kind == Kind.LAUNCH_BOUND and each.weight >= 0.5 for each in on_host):
         on_device = list(map(_hidden_by_host, on_device))
     found = [*on_host, *on_device, *communication.find(breakdown), *gpus.find(breakdown), *memory.find(overviews)]
+    if run.info.failed_in_first_step:  # its times are those of starting up
+        found = [each for each in found if each.place.view == "memory"]
     entries = entries_for(run.info.device.type, traits_of(run)) if run.info.device else []
     found = [replace(each, changes=_answers(each, entries)) for each in found]
     found = [after_optimizing(each, measured or {}) for each in found]

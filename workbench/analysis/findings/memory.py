@@ -39,7 +39,7 @@ def _growth(overview: MemoryOverview) -> Iterator[Finding]:
         evidence.append(f"Another {rest} comes from {counted(len(growing) - 1, 'more line')}.")
     if history.out_of_memory:
         evidence.append(f"{explain_failure(history, history.out_of_memory[-1]).headline}.")
-    elif worst.per_step_bytes is None:
+    if worst.per_step_bytes is None:
         evidence.append("With no steps marked, one long forward pass would look the same.")
     yield Finding(
         Kind.MEMORY_GROWTH,

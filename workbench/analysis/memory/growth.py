@@ -44,8 +44,8 @@ def tick_at(history: MemoryHistory, time_ns: int) -> int:
     return int(np.searchsorted(history.time_ns, time_ns, side="right")) - 1
 
 
-def growth_by_line(history: MemoryHistory, lines: SourceLines, steps: list[Step]) -> list[Growth]:
-    """Every line whose bytes changed: the steady ones first, then by the change."""
+def growth_by_line(history: MemoryHistory, lines: SourceLines, steps: list[Step], *, may_repeat: bool) -> list[Growth]:
+    """Every line whose bytes changed: the steady ones first, then by the change. Only what repeats can leak."""
     by_steps = history.time_ns is not None and len(steps) >= 2
     ticks = [tick_at(history, step.end_ns) for step in steps] if by_steps else [-1, history.ticks - 1]
     held = _bytes_at(history, lines, ticks)
@@ -54,6 +54,7 @@ def growth_by_line(history: MemoryHistory, lines: SourceLines, steps: list[Step]
     else:
         floors = _floors(history, lines)
         steady = np.any([_rises_steadily(*each) for each in floors], axis=0) & (not _is_one_pass(*floors[0]))
+    steady &= may_repeat
     steady[lines.of_allocation[_were_overwritten(history)]] = False
     steady &= not any(step.kind for step in steps)  # unlike steps hold unlike amounts, and a decoder's cache grows
     first, last = held[:, 0].tolist(), held[:, -1].tolist()

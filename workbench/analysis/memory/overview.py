@@ -6,6 +6,7 @@ from workbench.analysis.memory.allocator import Failure, explain_failure
 from workbench.analysis.memory.growth import Growth, growth_by_line, notable
 from workbench.analysis.memory.usage import SourceLines, peak
 from workbench.model.memory import CPU_DEVICE, MemoryHistory
+from workbench.model.run import RunInfo
 from workbench.model.timeline import Step
 from workbench.model.units import format_bytes
 
@@ -24,17 +25,21 @@ def device_label(device: int) -> str:
 
 
 class MemoryOverview:
-    def __init__(self, history: MemoryHistory, steps: list[Step]) -> None:
+    def __init__(self, history: MemoryHistory, steps: list[Step], *, may_repeat: bool = True) -> None:
         self.history = history
         self.steps = steps if history.time_ns is not None else []
         self.lines = SourceLines(history)
         self.peak_tick, self.peak_bytes = peak(history)
-        self.growth = growth_by_line(history, self.lines, self.steps)
+        self.growth = growth_by_line(history, self.lines, self.steps, may_repeat=may_repeat)
         self.alerts: list[Alert] = []
         if history.out_of_memory:
             self.alerts.append(self.failure_alert(explain_failure(history, history.out_of_memory[-1])))
         if growing := notable(history, self.growth):
             self.alerts.append(_growth_alert(growing))
+
+    @classmethod
+    def of(cls, info: RunInfo, history: MemoryHistory) -> "MemoryOverview":
+        return cls(history, info.steps, may_repeat=not info.failed_in_first_step)
 
     def failure_alert(self, failure: Failure) -> Alert:
         text = failure.evidence

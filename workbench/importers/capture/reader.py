@@ -60,6 +60,7 @@ def read_capture(folder: Path, description: Description, job: Job) -> tuple[Run,
     info.memory = [summarize(history) for history in run.memory]
     if (error := folder / "error.txt").exists():
         info.error = error.read_text(errors="replace")
+        info.failed_in_first_step = description.loop is None and "model" in info.traits
     add_step_time(info, folder)
     if is_interpreted(info):
         info.warnings.append("Triton's interpreter ran the kernels, so their times say nothing about a GPU.")

@@ -21,7 +21,7 @@ class Scene:
     def __init__(self, run: Run, history: MemoryHistory) -> None:
         self.run = run
         self.history = history
-        self.overview = MemoryOverview(history, run.info.steps)
+        self.overview = MemoryOverview.of(run.info, history)
         self.lines = self.overview.lines
         self.usage = Usage(history)
         self.reserved = None if history.segments is None else levels(history.segments, history.ticks)

@@ -38,15 +38,20 @@ MARKS: dict[CandidateStatus, Mark] = {
 }
 
 
-def legend_html(trials: list[OptionTrial]) -> str:
-    marks = (mark for status, mark in MARKS.items() if any(trial.status == status for trial in trials))
+def _is_plotted(trial: OptionTrial, for_memory: bool) -> bool:
+    return trial.status in MARKS and bool(trial.live_bytes or not for_memory)
+
+
+def legend_html(result: Optimization) -> str:
+    shown = {trial.status for trial in result.trials if _is_plotted(trial, result.goal is not None)}
+    marks = (mark for status, mark in MARKS.items() if status in shown)
     return "&nbsp;&nbsp; ".join(
         f"<span style='color:{mark.color}'>{mark.glyph}</span> {mark.meaning}" for mark in marks
     )
 
 
 class CandidatesChart(Chart):
-    """A candidate that never reached its steps has no figures, and is marked on the axis."""
+    """A candidate that never reached its steps has no figures. It is marked on the axis, but not on that of peaks."""
 
     picked = Signal(int)  # a place among the trials
 
@@ -79,7 +84,7 @@ class CandidatesChart(Chart):
         spots = {
             place: ((trial.live_bytes or 0) if self._for_memory else place + 1, trial.step_ns or 0)
             for place, trial in enumerate(trials)
-            if trial.status in MARKS
+            if _is_plotted(trial, self._for_memory)
         }
         marks = [MARKS[trials[place].status] for place in spots]
         xs, ys = np.array(list(spots.values()), float).reshape(-1, 2).T

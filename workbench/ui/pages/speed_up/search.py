@@ -165,7 +165,7 @@ class SearchStage(QWidget):
             self._charts_or_empty.show_content()
         else:
             self._charts_or_empty.show_empty("", "Each candidate gets a point here once it is timed.")
-        self._legend.setText(legend_html(trials))
+        self._legend.setText(legend_html(self.result))
         self._show_selection()
 
     def _show_another(self, place: int) -> None:

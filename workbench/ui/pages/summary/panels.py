@@ -125,6 +125,8 @@ def _why_no_phases(info: RunInfo) -> str:
         return "Put an NVTX range named “step” around each iteration, and record two or more."
     if info.origin != "captured":
         return "Profile the script here to see its step by phase and by layer."
+    if info.failed_in_first_step:
+        return "The script failed in its first step."
     if not info.steps:
         return "Phases need a loop. Profile again, and name the range that marks a step."
     if info.is_from_format_1:
