@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from tests.optimize.test_search import Table, letters, option
 from workbench.analysis.changes.trade import best_for_each_peak
+from workbench.analysis.statistics import TimedPair
 from workbench.model.errors import InputError
 from workbench.model.goal import MemoryGoal, parse_size
 from workbench.model.results import OptionTrial, Verification
 from workbench.optimize.memory_search import Ladder, MemorySearch
-from workbench.optimize.verdict import meets
+from workbench.optimize.verdict import is_worth_another_pair, meets
 
 # Each change's factor on the speed, and on the peak of 1000 bytes.
 SPEED = {"a": 1.0, "b": 1.0, "c": 0.93, "d": 0.8, "e": 0.3, "f": 0.88, "g": 1.2, "h": 1.5, "i": 1.5}
@@ -115,6 +116,12 @@ def test_a_verification_must_meet_the_goal_by_its_own_figures():
     assert meets(MemoryGoal(0, stand_in=stand_in), slower, "cuda")
     assert not any(meets(MemoryGoal(0.1), verified("faster", 2, after), "cuda") for after in (100, None))
     assert [meets(MemoryGoal(None, 60), verified("slower", 0.1, 50), each) for each in ("cpu", "cuda")] == [True, False]
+
+
+@pytest.mark.parametrize(("slowdown", "goes_on"), [(0.1, True), (0.6, False), (0, False), (None, False)])
+def test_more_pairs_are_run_while_the_slowdown_may_be_on_either_side_of_the_limit(slowdown, goes_on):
+    pairs = [TimedPair(100, after, 0) for after in (105, 110, 118)]
+    assert is_worth_another_pair(pairs, MemoryGoal(slowdown)) == goes_on
 
 
 def test_sizes():

@@ -52,3 +52,11 @@ def test_the_table_gives_the_failed_request_in_place_of_the_allocators_whole_mes
     messages = ["OutOfMemoryError: CUDA out of memory. Tried to allocate 1.95 GiB. GPU 0 has a total", "MemoryError"]
     table = option_table([OptionTrial("a", "out_of_memory", message=each) for each in messages])
     assert cells(table, "result") == ["out of memory: a request for 1.95 GiB failed", "out of memory: MemoryError"]
+
+
+@pytest.mark.parametrize(("interval", "is_noisy"), [((0.6, 1.2), True), ((0.87, 0.89), False)])
+def test_a_missed_goal_is_named_and_so_is_noise(interval, is_noisy):
+    proof = Verification("no_gain", 1e6, 1e6, 0.88, interval, 3, [], [], "identical", "", goal=MemoryGoal(0.1))
+    text = " ".join(optimization_lines(Optimization([], run=1, verification=proof, goal=proof.goal)))
+    assert "the goal: a lower peak, with a slowdown of at most 10%." in text and "--max-slowdown" in text
+    assert ["too noisy" in text, "The change in time is uncertain" in text] == [is_noisy] * 2

@@ -45,6 +45,11 @@ def test_a_stack_of_equal_blocks_with_dropout_halves_its_peak(tmp_path):
     assert verified["peak_before_bytes"] == pytest.approx(shown["memory"][0]["peak_requested_bytes"], rel=0.03)
     assert verified["peak_after_bytes"] < verified["peak_before_bytes"] / 2
 
+    assert run_workbench("export", tmp_path / "s.kwb", "-o", tmp_path / "r.html").returncode == 0
+    report = (tmp_path / "r.html").read_text()
+    assert "Memory against time" in report and report.count("Peak of live tensors:") == 1
+    assert "Changes      checkpoint-all" in run_workbench("show", f"{tmp_path}/s.kwb:2").stdout
+
     for words in ([], ["--candidate", "checkpoint-all"]):
         assert run_workbench("export", tmp_path / "s.kwb", "-o", tmp_path / "tuned.py", *words).returncode == 0
         assert "CheckpointBlocks(" in (tmp_path / "tuned.py").read_text()
@@ -59,6 +64,19 @@ def test_a_script_that_runs_out_of_memory_in_its_first_step_is_made_to_run(tmp_p
     assert (result["changes"], verified["accepted"]) == (["checkpoint-all"], True)
     assert (verified["before_us"], verified["peak_before_bytes"]) == (None, None)
     assert verified["compared_with"] == ["checkpoint-all"] and verified["peak_after_bytes"] < 200e6
+
+
+@pytest.mark.slow
+def test_a_verified_result_is_kept_if_the_profiler_does_not_fit_beside_it(tmp_path):
+    script = f"""{BLOCKS}
+        if "_tuned_checkpoint" in vars(model[0]) and any(name.endswith("record.recorder") for name in sys.modules):
+            raise MemoryError
+    """
+    result = optimize(tmp_path, *ONLY_ALL, "--max-slowdown", 500, write_script(tmp_path, script), 4096)
+    assert (result["changes"], result["run"], result["verification"]["accepted"]) == (["checkpoint-all"], 1, True)
+    assert run_workbench("export", tmp_path / "s.kwb", "-o", tmp_path / "tuned.py").returncode == 0
+    assert "CheckpointBlocks(" in (tmp_path / "tuned.py").read_text()
+    assert "no run of its own" in run_workbench("verify", tmp_path / "s.kwb").stderr
 
 
 @pytest.mark.slow

@@ -18,6 +18,11 @@ class MemoryGoal(msgspec.Struct, frozen=True, omit_defaults=True):
     fit_bytes: int | None = None
     stand_in: list[Change] = []  # if the script cannot run unchanged, the baseline has these
 
+    def is_in_doubt(self, speedup_interval: tuple[float, float]) -> bool:
+        """The interval lies on both sides of the slowdown that is allowed."""
+        low, high = speedup_interval
+        return bool(self.max_slowdown and low < 1 / (1 + self.max_slowdown) < high)
+
 
 def parse_size(text: str) -> int:
     """GB is 10⁹ bytes, and GiB 2³⁰."""

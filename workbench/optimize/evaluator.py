@@ -168,7 +168,7 @@ class Evaluator:
             )
         done: list[Pair] = []
         steps: list[TimedPair] = []
-        while len(done) < pairs or (len(done) < most_pairs and changes and is_worth_another_pair(steps)):
+        while len(done) < pairs or (len(done) < most_pairs and changes and is_worth_another_pair(steps, self.goal)):
             count = max(1, min(pairs - len(done), self._pairing.pairs_at_once))
             total = max(pairs, len(done) + count)
             if self._prover.has_needed_equal_random:

@@ -50,8 +50,10 @@ def meets(goal: MemoryGoal, result: Verification, device_type: str) -> bool:
     return bool(goal.stand_in or (before and after and after < (1 - LEAST_SAVING) * before))
 
 
-def is_worth_another_pair(steps: Sequence[TimedPair]) -> bool:
+def is_worth_another_pair(steps: Sequence[TimedPair], goal: MemoryGoal | None = None) -> bool:
     speedup = speedup_within_pairs(steps)
+    if goal is not None:
+        return goal.is_in_doubt((speedup.low, speedup.high))
     return speedup.low <= 1 and speedup.value > 1 + _GAIN_WORTH_MORE_PAIRS
 
 

@@ -45,6 +45,7 @@ class RunResults:
     optimizations: list[Optimization] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     job: JobReport | None = None
+    made_by: Optimization | None = None  # the search of another run, whose result this one is
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def build_report(results: RunResults) -> RunReport:
     benchmarks, counters = newest_benchmarks(results.benchmarks), newest_counters(results.counters)
     verification = results.verifications[-1] if results.verifications else None
     savings = measured_savings(results.optimizations, results.attempts)
-    optimization = results.optimizations[-1] if results.optimizations else Optimization()
+    optimization = results.optimizations[-1] if results.optimizations else results.made_by or Optimization()
     return RunReport(
         id=run.id,
         info=run.info,

@@ -7,7 +7,11 @@ from workbench.model.step_kinds import StepKind
 from workbench.model.units import format_bandwidth, format_bytes, format_flop_rate, format_rate, format_time
 from workbench.reports.data import RunReport
 
-NO_FINDINGS = "None of the known troubles shows in this recording."
+
+def no_findings(info: RunInfo) -> str:
+    if info.failed_in_first_step:
+        return "The script failed in its first step, so its times say nothing about a steady one."
+    return f"{'Apart from the failure, none' if info.error else 'None'} of the known troubles shows in this recording."
 
 
 def step_time_note(info: RunInfo) -> str:

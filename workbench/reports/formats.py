@@ -59,7 +59,8 @@ def tuned_candidate(search: Optimization | None, name: str) -> Format:
 
         path.write_text(render_changes(results.run.info, proven[name].changes), encoding="utf-8")
         lossy = " It trades precision." if proven[name].lossy else ""
-        job.emit(Notice(f"The results of this candidate were checked, but its time comes from one run.{lossy}"))
+        beside = " against the plainest variant that fits" if search and search.goal and search.goal.stand_in else ""
+        job.emit(Notice(f"The results of this candidate were checked{beside}, but its time comes from one run.{lossy}"))
 
     return replace(choose_format(Path(), "tuned"), write=write)
 

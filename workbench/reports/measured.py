@@ -2,6 +2,7 @@
 
 from workbench.analysis.changes.trade import best_for_each_peak
 from workbench.model.changes import SETTINGS_KIND, Change
+from workbench.model.goal import MemoryGoal
 from workbench.model.kernel import format_config
 from workbench.model.results import Benchmark, Counters, LossCurves, Optimization, OptionTrial, Variant, Verification
 from workbench.model.tuning import TrialStatus
@@ -15,6 +16,7 @@ _VERDICTS = {
     "unproven": "Unproven",
 }
 _NOISE_TO_MENTION = 0.1
+_WIDE_INTERVAL = 1.25  # its high end over its low one
 _HOW_TO_PROVE = "To prove its changes, optimize the script at a batch that fits without them."
 
 
@@ -43,7 +45,8 @@ def gain_line(result: Verification) -> str:
         runs = f"{result.pairs + result.earlier_runs} untuned and {result.pairs} tuned runs"
     verdict = "unproven" if result.verdict == "faster" and result.outputs == "not_comparable" else result.verdict
     is_as_fast = result.goal is not None and verdict == "no_gain"  # which under a memory goal is no failure
-    title = "No significant change in time" if is_as_fast else _VERDICTS[verdict]
+    as_fast = "The change in time is uncertain" if high > _WIDE_INTERVAL * low else "No significant change in time"
+    title = as_fast if is_as_fast else _VERDICTS[verdict]
     return (
         f"{title}: {format_time(result.before_ns)} to {format_time(result.after_ns)} a step,"
         f" {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}, from {runs})."
@@ -83,7 +86,17 @@ def _memory_lines(result: Verification) -> list[str]:
         lines.append(f"{runs}, so time and results were compared with the plainest variant that fits: {names}.")
     elif result.peak_before_bytes and result.peak_after_bytes:
         lines.append(f"Peak of live tensors: {before} to {after}{reserved}.")
-    return [*lines, "That does not meet the goal."] if result.goal is not None and not result.meets_goal else lines
+    return [*lines, *_goal_lines(result, result.goal)] if result.goal else lines
+
+
+def _goal_lines(result: Verification, goal: MemoryGoal) -> list[str]:
+    size = f"to fit in {format_bytes(goal.fit_bytes)}" if goal.fit_bytes else "a lower peak"
+    slowdown = f"at most {100 * goal.max_slowdown:g}%" if goal.max_slowdown else "none that is significant"
+    limit = "" if goal.max_slowdown is None else f", with a slowdown of {slowdown}"
+    lines = [] if result.meets_goal else [f"That does not meet the goal: {size}{limit}."]
+    if goal.is_in_doubt(result.speedup_interval) and not result.is_its_own_baseline:
+        lines.append(f"The times are too noisy to be sure whether the slowdown is {slowdown}.")
+    return lines
 
 
 def _curve_line(curves: LossCurves) -> str:
@@ -126,6 +139,8 @@ def optimization_lines(result: Optimization, *, names_commands: bool = True) -> 
         lines = [with_command("No change that was tried meets the goal.", "--max-slowdown or --fit can set another.")]
     else:
         lines = ["No significant gain: nothing that was tried beat the script as it is."]
+    if result.goal is not None and result.verification is not None and not result.verification.meets_goal:
+        lines.append(with_command("Nothing is in the result.", "--max-slowdown or --fit can set another goal."))
     if result.changes:
         lines.append(named)
     lines += [f"With {change.name}, {change.risk}." for change in result.changes if change.risk]

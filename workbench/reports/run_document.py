@@ -132,7 +132,7 @@ def _findings(report: RunReport) -> Iterator[Block]:
         ]
         yield Card(f"{rank}. {finding.title}", facts.saving(finding), "good" if finding.saving_ns else "muted", lines)
     if not report.findings and (report.kernels or report.memory):
-        yield Text(facts.NO_FINDINGS)
+        yield Text(facts.no_findings(report.info))
 
 
 def _changes(report: RunReport) -> Iterator[Block]:
@@ -142,7 +142,9 @@ def _changes(report: RunReport) -> Iterator[Block]:
             [Chart("Memory against time", "The dashed line joins the fastest candidate for each peak.", trade)]
         )
     yield change_table(report.optimization)
-    yield from map(Text, optimization_lines(report.optimization))
+    proof = report.optimization.verification
+    elsewhere = verification_lines(proof) if proof and report.verification else []  # the newest has its own section
+    yield from (Text(line) for line in optimization_lines(report.optimization) if line not in elsewhere)
     yield Text("\n".join(by_hand_lines(report.optimization.changes)), "", "By hand.", is_code=True)
 
 

@@ -34,8 +34,9 @@ __all__ = [
 ]
 
 _PYTHON_ENDINGS = (".py", ".pyi", ".pyw")
-# How a tuned.py and a reproducer begin.
+# How a tuned.py, one from the first release, and a reproducer begin.
 _OWN_PYTHON = (
+    b'"""Changes that Kernel Workbench found to save time or memory.',
     b'"""Settings and kernel configs that Kernel Workbench found to be faster.',
     b'"""Runs a kernel as Kernel Workbench captured it,',
 )

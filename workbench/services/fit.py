@@ -7,6 +7,7 @@ import msgspec
 
 from workbench.analysis.memory.batch import largest_batch
 from workbench.analysis.memory.overview import MemoryOverview
+from workbench.model.changes import joined_names
 from workbench.model.errors import ScriptError
 from workbench.model.goal import MemoryGoal
 from workbench.model.job import Job, Notice
@@ -55,14 +56,25 @@ def start_fitting(
 
 def find_and_verify(evaluator: Evaluator, ladder: Ladder, device_type: str, job: Job) -> None:
     """Keeps in the evaluator's result the best candidate that fresh runs bear out."""
-    assert evaluator.goal is not None
+    goal = evaluator.goal
+    assert goal is not None
+    try:
+        _verify_best(evaluator, MemorySearch(evaluator, ladder, goal, device_type).find_best(), job)
+    except RerunError as error:
+        if not goal.stand_in:
+            raise
+        message = f"The script ran once with {joined_names(goal.stand_in)}, but then failed with it: {error.cause}."
+        raise ScriptError(f"{message} It may fit only just; try a smaller batch.", error.details) from error
+
+
+def _verify_best(evaluator: Evaluator, ranked: Sequence[OptionTrial], job: Job) -> None:
     result, budget = evaluator.result, evaluator.budget
-    ranked: Sequence[OptionTrial] = MemorySearch(evaluator, ladder, evaluator.goal, device_type).find_best()
     for trial in ranked[:_MOST_VERIFIED]:
         if not trial.changes:
             job.emit(Notice("The script already fits, and no change that was tried makes it faster."))
             return
-        result.verification = evaluator.verify_trial(trial)
+        is_stand_in = trial is result.baseline
+        result.verification = evaluator.verify_trial(trial, 0 if is_stand_in else budget.most_pairs)
         if result.verification is not None and result.verification.accepted:
             result.keep(trial.changes, result.verification, budget.elapsed_s)
             return

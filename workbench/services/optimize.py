@@ -38,6 +38,10 @@ from workbench.transport.stdin import ReplayedInput, file_behind
 from workbench.tuning.winners import find_winners
 
 _MOST_DISAGREEMENT = 1.2
+_NO_ROOM_TO_PROFILE = (
+    "Warning: the result ran out of memory under the profiler, which needs some of its own. It has little room to "
+    "spare, so a candidate with a lower peak may be safer."
+)
 
 
 @dataclass(frozen=True)
@@ -139,13 +143,16 @@ def _optimize_run(
                 evaluator = start_fitting(new_evaluator, ladder, options.goal, evidence, job, resources)
                 find_and_verify(evaluator, ladder, run.device.type, job)
                 changes = evaluator.result.changes
+                log.store(evaluator.result)
             evaluator.release()
             result = evaluator.result
             if not run.info.all_changes:
                 baselines = [trial for trial in result.trials if trial.status == "baseline"]
                 _check_profiled_step(run.session, run.id, baselines, job)
             built = _profiled_with(changes, run, rerunner, evaluator, options, job)
-            if options.goal is None:
+            if built is None:
+                result.run = run.id  # which exports what was proven
+            elif options.goal is None:
                 _tune_and_verify(built, run.id, evaluator, options, job)
             else:
                 finish_fitting(built, result)
@@ -153,7 +160,7 @@ def _optimize_run(
         log.say_what_is_kept()
         raise
     add_contributions(result, compile_s)
-    if not result.is_proved and proven is not None and proven.id != built.id:
+    if not result.is_proved and proven is not None and built is not None and proven.id != built.id:
         job.emit(Notice(f"The earlier result, run {proven.id}, still stands."))
     log.store(result)
     return result
@@ -184,7 +191,7 @@ class _SearchLog:
     def say_what_is_kept(self) -> None:
         if self._stored is not None and self._stored.verification is not None and self._stored.is_proved:
             target = shlex.quote(f"{self._run.session.path}:{self._run.id}")
-            gain = f"{self._stored.verification.speedup:.2f}×"
+            gain = "result" if self._stored.goal else f"{self._stored.verification.speedup:.2f}×"
             self._job.emit(Notice(f"The {gain} proven so far is kept: workbench export {target} -o tuned.py"))
 
 
@@ -224,8 +231,11 @@ def _profiled_with(
     evaluator: Evaluator,
     options: OptimizeOptions,
     job: Job,
-) -> CapturedRun:
-    """A run with those changes: this one, one that an earlier search of it made, or a new one."""
+) -> CapturedRun | None:
+    """A run with those changes: this one, one that an earlier search of it made, or a new one.
+
+    None if a proven result leaves no room for the profiler.
+    """
     session, wanted = run.session, (effect_of(changes), any(change.lossy for change in changes))
     for run_id, info in reversed(session.runs().items()):
         is_related = run.id in (run_id, info.optimized_from)
@@ -242,8 +252,16 @@ def _profiled_with(
         optimized_from=run.id,
     )
     job.progress("Profiling the best build", evaluator.budget.fraction)
-    with rerunner.stdin.from_start() as stdin:
-        run_id = profile(rerunner.command, session.path, replace(profiling, stdin=stdin), QuietJob(job))[-1]
+    try:
+        with rerunner.stdin.from_start() as stdin:
+            run_id = profile(rerunner.command, session.path, replace(profiling, stdin=stdin), QuietJob(job))[-1]
+    except ProfiledScriptError as error:
+        if not (error.is_out_of_memory and evaluator.result.is_proved):
+            raise
+        for failed in error.run_ids:
+            session.delete_run(failed)
+        job.emit(Notice(_NO_ROOM_TO_PROFILE))
+        return None
     same_build = [trial for trial in evaluator.result.trials if effect_of(trial.changes) == effect_of(changes)]
     _check_profiled_step(session, run_id, same_build, job)
     return CapturedRun.load(session, run_id, trust=True)

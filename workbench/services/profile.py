@@ -21,6 +21,9 @@ from workbench.transport.messages.script import Launch, ProfileTask
 from workbench.transport.process import describe_exit
 from workbench.transport.stdin import file_behind
 
+_TRY_MEMORY_GOAL = ": try `workbench optimize --goal memory`."
+_NO_ROOM_TO_RECORD = ", and nothing could be recorded. Try it with a smaller batch or a higher limit."
+
 
 @dataclass(frozen=True)
 class ProfileOptions:
@@ -79,7 +82,7 @@ def profile(command: Command, session_path: Path, options: ProfileOptions, job: 
             if not script.has_torch and not command.is_launcher:
                 message += f" {command.python} has no torch: name another interpreter with --python."
             if is_out_of_memory := bool(script.raised and script.raised.is_out_of_memory):
-                message += " It ran out of memory: try `workbench optimize --goal memory`."
+                message += " It ran out of memory" + (_TRY_MEMORY_GOAL if run_ids else _NO_ROOM_TO_RECORD)
             raise ProfiledScriptError(message, script.error_output, run_ids, is_out_of_memory)
         if not run_ids:
             raise ScriptError(_why_nothing(script, command))

@@ -52,7 +52,15 @@ def results_of(session: Session, run: Run) -> RunResults:
         session.results(run_id, Optimization.KIND, Optimization),
         session.results(run_id, Attempt.KIND, Attempt),
         job_beside(run.info, jobs_in(session)),
+        _search_that_made(session, run),
     )
+
+
+def _search_that_made(session: Session, run: Run) -> Optimization | None:
+    if (origin := run.info.optimized_from) is None or origin not in session.runs():
+        return None
+    searches = session.results(origin, Optimization.KIND, Optimization)
+    return next((each for each in reversed(searches) if each.run == run.id), None)
 
 
 def jobs_in(session: Session) -> list[JobReport]:

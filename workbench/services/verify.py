@@ -36,7 +36,12 @@ def verify(session_path: Path, run_id: int | None, options: VerifyOptions, job: 
         raise InputError("At least 2 pairs of reruns are needed to tell a gain from noise.")
     run = CapturedRun.load(Session.open(session_path), run_id, options.trust)
     outcomes = run.session.outcomes(run.id)
-    require_tuning(run.info, outcomes, run.session.results(run.id, Optimization.KIND, Optimization))
+    searches = run.session.results(run.id, Optimization.KIND, Optimization)
+    if searches and searches[-1].changes and searches[-1].run == run.id and not (outcomes or run.info.all_changes):
+        raise InputError(
+            "The search's result has no run of its own. `workbench export` writes it, and the window can verify it."
+        )
+    require_tuning(run.info, outcomes, searches)
     stdin = ReplayedInput(options.stdin)
     rerunner = rerunner_for(run, options.interpreter, job, real_writes=options.real_writes, stdin=stdin)
     if not (find_winners(run.kernels, outcomes) or run.info.all_changes):

@@ -98,3 +98,30 @@ def test_the_times_of_a_failed_first_step_give_no_findings():
     assert find(Breakdown(run))
     run.info.failed_in_first_step = True
     assert find(Breakdown(run)) == []
+
+
+@pytest.mark.capture
+def test_a_script_that_fills_its_memory_limit_is_still_recorded(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        import ctypes, resource
+
+        ctypes.CDLL(None).mallopt(-3, 1 << 20)  # M_MMAP_THRESHOLD: freed tensors then stop counting
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                while True:
+                    x = x.tanh()
+                    for _ in range(100):
+                        x.view(-1)  # more for the profiler to save
+
+        x = torch.ones(1 << 18, requires_grad=True)
+        used = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmData"))
+        resource.setrlimit(resource.RLIMIT_DATA, (1024 * used + 100_000_000,) * 2)
+        Model()(x)
+        """,
+    )
+    with pytest.raises(ScriptError, match="What was recorded until then"):
+        capture(tmp_path, script)
+    assert [each.kind for each in find(Breakdown(Captured(tmp_path / "session.kwb").run))] == [Kind.OUT_OF_MEMORY]

@@ -39,6 +39,8 @@ class Ending:
         def on_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
             if self._is_stopping:
                 self.exit_now()  # another rank left first, and broke a collective
+            if _is_out_of_memory(error) and not isinstance(error, torch.OutOfMemoryError):
+                traceback.clear_frames(trace)  # saving the recording needs some of the host memory that they hold
             previous_hook(kind, error, trace)
             self._end(error)
 

@@ -158,7 +158,7 @@ class Failure:
             Cause.FRAGMENTATION: "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
             Cause.PRIVATE_POOL: "Capture fewer or smaller graphs, let them share one pool, or free those not needed.",
             Cause.DEVICE_FULL: "Shrink the largest holders, or check for other processes on the device.",
-            Cause.UNKNOWN: "The recording lacks the figures that would show why.",
+            Cause.UNKNOWN: "Shrink the largest holders. The recording lacks the figures that would show the cause.",
         }[self.cause]
 
 

@@ -14,8 +14,7 @@ from workbench.reports.codegen.python_files import comment, literal
 from workbench.reports.measured import verification_lines
 from workbench.tuning.winners import find_winners, kernel_changes
 
-_HEAD = '''"""Settings and kernel configs that Kernel Workbench found to be faster. \
-Put `import tuned` at the top of the script.
+_HEAD = '''"""Changes that Kernel Workbench found to save time or memory. Put `import tuned` at the top of the script.
 
 It needs only torch. The changes are listed at the end, in CHANGES. Kernels are recognised by their code, so one that
 has changed since is left alone. Remove the import to undo it all.
@@ -45,7 +44,9 @@ def require_tuning(info: RunInfo, outcomes: Sequence[Outcome], searches: Sequenc
             "optimize` finishes it, after which it can be verified again."
         )
     if searches and searches[-1].run is not None and not any(each.is_proved for each in searches):
-        raise InputError("The search of this run proved no gain, so there is nothing to apply.")
+        missed = "did not meet its goal" if searches[-1].goal else "proved no gain"
+        other = " --candidate NAME exports one of its candidates." if searches[-1].goal else ""
+        raise InputError(f"The search of this run {missed}, so there is nothing to apply.{other}")
     raise InputError(_NOT_TUNED)
 
 

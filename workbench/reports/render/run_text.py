@@ -40,6 +40,8 @@ def _summary(report: RunReport, width: int | None) -> Iterator[str]:
     yield f"Run {report.id}: {info.name}" + (f" on {info.device.name}" if info.device else "")
     if info.note:
         yield f"  Note         {info.note}"
+    if info.changes:
+        yield from paragraph(f"Changes      {', '.join(change.name for change in info.changes)}", width, "  ", 13)
     if info.step_time_ns is not None:
         yield f"  Step time    {format_time(info.step_time_ns)}, {facts.step_time_note(info)}"
     if report.has_kernel_totals:
@@ -68,7 +70,7 @@ def _findings(report: RunReport, width: int | None) -> Iterator[str]:
         for text in (" ".join(finding.evidence), f"Where: {finding.place.label}", f"Next: {finding.advice}"):
             yield from paragraph(text, width, "     ", hang=0)
     if not report.findings:
-        yield f"  {facts.NO_FINDINGS}"
+        yield f"  {facts.no_findings(report.info)}"
 
 
 def _layers(report: RunReport, width: int | None, top: int | None) -> Iterator[str]:

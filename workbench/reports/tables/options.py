@@ -24,6 +24,8 @@ def _result(trial: OptionTrial) -> str:
     """The status is against the best candidate before it, and the gain beside it is against the unchanged script."""
     if trial.status in ("no_gain", "slower") and (trial.speedup or 0) > _CLEAR_GAIN:
         return "no gain over the best" if trial.status == "no_gain" else "slower than the best"
+    if trial.name == "baseline" and trial.changes:
+        return f"baseline, with {joined_names(trial.changes)}"
     if trial.status == "out_of_memory" and (request := _FAILED_REQUEST.search(trial.message)):
         return f"out of memory: a request for {request[1]} failed"
     needs_reason = trial.status in ("skipped", "failed", "out_of_memory", "wrong", "unproven")

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QAbstractButton, QFrame, QHBoxLayout, QPushButton,
 from workbench.model.results import Verification
 from workbench.model.run import RunInfo
 from workbench.reports.data import RunReport
-from workbench.reports.facts import NO_FINDINGS
+from workbench.reports.facts import no_findings
 from workbench.ui.pages.summary.findings import FindingCard, ProvenCard, paragraph
 from workbench.ui.pages.summary.job_history import JobPanel
 from workbench.ui.pages.summary.panels import headlines, top_costs
@@ -119,7 +119,7 @@ class Sheet(QFrame):
         for card in self.cards:
             column.addWidget(card)
         if not self.cards:
-            column.addWidget(paragraph(NO_FINDINGS, "muted"))
+            column.addWidget(paragraph(no_findings(report.info), "muted"))
         elif sum(each.saving_ns is not None for each in report.findings) > 1:
             column.addWidget(paragraph("Savings overlap, so they do not add up.", "muted"))
         if report.info.command is not None:
