@@ -1,4 +1,4 @@
-"""Checks against what commit 26d406f released. tests/fixtures/released/README.md describes the fixtures."""
+"""Checks against what has been released. tests/fixtures/released/README.md describes the fixtures."""
 
 import inspect
 import json

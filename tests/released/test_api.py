@@ -25,13 +25,16 @@ def test_released_calls_still_fit(name):
 
 
 def test_what_a_session_gives_keeps_its_attributes(tmp_path):
-    session = api.open_session(copy_session("format_1", tmp_path))
+    session, newer = (api.open_session(copy_session(name, tmp_path)) for name in ("format_1", "format_2"))
     objects = {
         "Session": [session],
-        "Run": [*session.runs, session.run(), session.run(id=2)],
+        "Run": [*session.runs, session.run(), session.run(id=2), *newer.runs],
         "Kernel": [kernel for run in session.runs for kernel in run.kernels],
         "Trial": [trial for run in session.runs for trial in run.trials],
         "Finding": [finding for run in session.runs for finding in run.findings],
+        "Module": newer.run(4).modules,
+        "Op": newer.run(4).ops,
+        "StepKind": newer.run(4).step_kinds,
     }
     for name, attributes in API["attributes"].items():
         assert objects[name]

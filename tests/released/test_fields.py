@@ -9,6 +9,8 @@ from tests.released.promises import assert_all_released_fields, assert_released_
 from workbench.model.results import Benchmark, Counters, Verification
 from workbench.store.session import Session
 
+SHOWN = ("format_1", "format_2", "gpt2_train", "gpt2_layers")
+
 
 @pytest.fixture(scope="module")
 def commands(tmp_path_factory):
@@ -16,9 +18,9 @@ def commands(tmp_path_factory):
 
 
 def test_show(tmp_path):
-    shown = [printed_json("show", copy_session(name, tmp_path)) for name in ("format_1", "gpt2_train")]
+    shown = [printed_json("show", copy_session(name, tmp_path)) for name in SHOWN]
     assert_all_released_fields("show", shown)
-    assert [document["schema"] for document in shown] == [1, 1]
+    assert [document["schema"] for document in shown] == [1] * len(SHOWN)
 
 
 def test_json_exports(commands, tmp_path):

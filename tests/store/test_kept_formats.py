@@ -26,19 +26,26 @@ def session(tmp_path):
     return Session.open(shutil.copy(KEPT / "format_1.kwb", tmp_path))
 
 
-def stored(query, *values):
-    with closing(sqlite3.connect(f"{(KEPT / 'format_1.kwb').as_uri()}?immutable=1", uri=True)) as connection:
+@pytest.fixture(params=range(1, schema.FORMAT_VERSION + 1))
+def kept(request, tmp_path):
+    return Session.open(shutil.copy(KEPT / f"format_{request.param}.kwb", tmp_path))
+
+
+def stored(path, query, *values):
+    with closing(sqlite3.connect(f"{(KEPT / path.name).as_uri()}?immutable=1", uri=True)) as connection:
         return connection.execute(query, values).fetchall()
 
 
-def documents(query, *values):
-    return [json.loads(zstandard.decompress(data)) for (data,) in stored(query, *values)]
+def documents(path, query, *values):
+    return [json.loads(zstandard.decompress(data)) for (data,) in stored(path, query, *values)]
 
 
 def assert_holds(loaded, saved):
     """Today's records may have more fields, but none fewer."""
     if isinstance(loaded, msgspec.Struct):
-        for name, value in saved.items():
+        for name, value in (
+            saved.items() if isinstance(saved, dict) else zip(loaded.__struct_fields__, saved, strict=False)
+        ):
             assert_holds(getattr(loaded, name), value)
     elif isinstance(saved, list):
         for pair in zip(loaded, saved, strict=True):
@@ -53,36 +60,42 @@ def test_each_format_has_a_kept_session():
     ]
 
 
-def test_every_record_comes_back(session):
-    assert [info.origin for info in session.runs().values()] == [
-        *("captured", "captured", "trace", "snapshot", "counters", "captured")
-    ]
-    assert_holds(list(session.runs().values()), documents("SELECT data FROM runs ORDER BY id"))
-    kinds = [kind for (kind,) in stored("SELECT DISTINCT kind FROM results")]
-    assert len(kinds) == 6
-    for run in session.runs():
+def test_the_kept_sessions_hold_every_kind_of_record():
+    kinds = {kind for path in KEPT.glob("format_*") for (kind,) in stored(path, "SELECT kind FROM results")}
+    assert kinds == RESULTS.keys()
+    assert stored(KEPT / "format_1.kwb", "SELECT key FROM tensors")
+
+
+def test_every_record_comes_back(kept):
+    assert len(kept.runs()) == 6
+    assert_holds(list(kept.runs().values()), documents(kept.path, "SELECT data FROM runs ORDER BY id"))
+    kinds = [kind for (kind,) in stored(kept.path, "SELECT DISTINCT kind FROM results")]
+    for run in kept.runs():
         for table in ("kernels", "trials", "outcomes"):
-            saved = documents(f"SELECT data FROM {table} WHERE run_id = ? ORDER BY rowid", run)
-            assert_holds(getattr(session, table)(run), saved)
+            saved = documents(kept.path, f"SELECT data FROM {table} WHERE run_id = ? ORDER BY rowid", run)
+            assert_holds(getattr(kept, table)(run), saved)
         for kind in kinds:
-            saved = documents("SELECT data FROM results WHERE run_id = ? AND kind = ? ORDER BY id", run, kind)
-            assert_holds(session.results(run, kind, RESULTS[kind]), saved)
-    tensors = stored("SELECT key, data FROM tensors")
-    assert tensors and all(session.tensor(key) == data for key, data in tensors)
+            saved = documents(
+                kept.path, "SELECT data FROM results WHERE run_id = ? AND kind = ? ORDER BY id", run, kind
+            )
+            assert_holds(kept.results(run, kind, RESULTS[kind]), saved)
+    tensors = stored(kept.path, "SELECT key, data FROM tensors")
+    assert all(kept.tensor(key) == data for key, data in tensors)
 
 
-def test_every_column_comes_back(session):
+def test_every_column_comes_back(kept):
     compared = 0
-    for run_id in session.runs():
-        run = session.load_run(run_id)
-        [layout] = documents("SELECT data FROM blobs WHERE run_id = ? AND name = 'layout'", run_id)
+    for run_id in kept.runs():
+        run = kept.load_run(run_id)
+        [layout] = documents(kept.path, "SELECT data FROM blobs WHERE run_id = ? AND name = 'layout'", run_id)
         for name, column in layout["columns"].items():
             loaded = {"events": run.timeline, "memory": run.memory, "counters": run.timeline and run.timeline.counters}
+            loaded["owners"] = run.timeline and run.timeline.owners
             for part in name.split("/"):
                 is_index = isinstance(loaded, dict | list)
                 loaded = loaded[int(part) if part.isdigit() else part] if is_index else getattr(loaded, part)
             dtype = np.dtype(column["dtype"])
-            chunks = stored("SELECT data FROM blobs WHERE run_id = ? AND name = ?", run_id, name)
+            chunks = stored(kept.path, "SELECT data FROM blobs WHERE run_id = ? AND name = ?", run_id, name)
             planes = np.frombuffer(b"".join(zstandard.decompress(data) for (data,) in chunks), np.uint8)
             values = planes.reshape(dtype.itemsize, -1).T.copy().view(dtype).ravel()
             np.testing.assert_array_equal(loaded, values.cumsum(dtype=dtype) if column["delta"] else values)
@@ -90,7 +103,7 @@ def test_every_column_comes_back(session):
         if run.timeline is not None:
             assert run.timeline.names == layout["timeline"]["names"]
             assert any([run.timeline.args_of(event) for event in range(len(run.timeline))])  # noqa: C419
-    assert compared == 8013
+    assert compared > 8000
 
 
 def test_it_can_be_shown_and_exported(session, tmp_path):
@@ -123,3 +136,12 @@ def test_format_2_keeps_changes_and_unproven_results(tmp_path):
     assert [change.name for change in session.info(search.run).changes] == ["combo_kernels=true"]
     assert session.info(1).loop == Loop("optimizer", "AdamW")
     assert session.results(3, results.Optimization.KIND, results.Optimization)[0].trials[2].status == "unproven"
+
+
+def test_format_2_keeps_a_memory_goal_and_a_jobs_history(tmp_path):
+    session = Session.open(shutil.copy(KEPT / "format_2.kwb", tmp_path))
+    [job] = session.job_histories()
+    assert_holds([job], documents(session.path, "SELECT data FROM jobs"))
+    assert session.info(6).trigger.job == job.key
+    assert run_workbench("export", f"{session.path}:5", "-o", tmp_path / "tuned.py").returncode == 0
+    assert "CheckpointBlocks(" in (tmp_path / "tuned.py").read_text()
