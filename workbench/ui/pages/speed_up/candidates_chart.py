@@ -98,7 +98,7 @@ class CandidatesChart(Chart):
         self.baseline.setPos(baseline.step_ns or 0 if baseline else 0)
         self.baseline.setPen(pg.mkPen(colors.muted, style=Qt.PenStyle.DashLine))
         best = best_for_each_peak(trials) if self._for_memory else []
-        self.frontier.setData([each.live_bytes for each in best], [each.step_ns for each in best], pen=colors.border)
+        self.frontier.setData([each.live_bytes for each in best], [each.step_ns for each in best], pen=colors.muted)
         right, top = max([*xs, 1 if self._for_memory else 6]), max([*highs, *ys, 1])
         self.setRange(xRange=(-0.03 * right, 1.06 * right) if self._for_memory else (0.5, right + 0.5), padding=0)
         if self._for_memory:  # a power of two, so that sizes in MiB and GiB are round
