@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import dis
+import gc
 import linecache
 import random
 import re
@@ -11,7 +12,8 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from operator import methodcaller
 from types import CodeType, FrameType
 from typing import Any
 
@@ -76,7 +78,7 @@ class StackSampler:
             before = now
 
     def _sample(self, time_ns: int) -> None:
-        top = sys._current_frames().get(self._thread)
+        top = _without_collecting(sys._current_frames).get(self._thread)
         if top is None:
             return
         self.samples += 1
@@ -94,9 +96,19 @@ class StackSampler:
                 own, library = (None, library or line) if "-packages" in file else (line, library)
             elif own is None:
                 is_under_torch |= frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
-            frame = frame.f_back
+            frame = _without_collecting(partial(getattr, frame, "f_back"))
         if own is not None and not is_under_torch:
             self._in_python.append((time_ns, own, (top.f_code, top.f_lasti, top.f_lineno or 0)))
+
+
+def _without_collecting(get_frames: Callable[[], Any]) -> Any:
+    """Python 3.11 can collect garbage while it makes a frame object, and crashes if that lets the frame's thread run.
+
+    `get_frames` must be native. No bytecode then runs between the three calls, so no thread finds the collector off.
+    """
+    if not gc.isenabled():
+        return get_frames()
+    return [*map(methodcaller("__call__"), (gc.disable, get_frames, gc.enable))][1]
 
 
 def _is_in_op(code: CodeType, instruction: int, line: int) -> bool:
