@@ -74,14 +74,14 @@ class StackSampler:
             now = time.perf_counter_ns(), self._paused_ns()
             if self._is_running:
                 self._total_ns += now[0] - before[0]
-                self._sample(max(0, now[0] - before[0] - (now[1] - before[1])))
+                if top := _without_collecting(sys._current_frames).get(self._thread):
+                    self._sample(top, max(0, now[0] - before[0] - (now[1] - before[1])))
+                    self.samples += 1
+                del top  # or its locals would outlive the call
             before = now
 
-    def _sample(self, time_ns: int) -> None:
-        top = _without_collecting(sys._current_frames).get(self._thread)
-        if top is None:
-            return
-        self.samples += 1
+    def _sample(self, top: FrameType, time_ns: int) -> None:
+        place = (top.f_code, top.f_lasti, top.f_lineno or 0)  # first, since the thread may run on during the walk
         frame: FrameType | None = top
         own = library = None  # the innermost line of the script, and of a package other than torch
         is_under_torch = False
@@ -92,13 +92,13 @@ class StackSampler:
                     self._in_loader[line] += time_ns
                 return
             if own is None and self._is_users(file):
-                line = (frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno)
+                line = (frame.f_code, (place[2] if frame is top else frame.f_lineno) or frame.f_code.co_firstlineno)
                 own, library = (None, library or line) if "-packages" in file else (line, library)
             elif own is None:
                 is_under_torch |= frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
             frame = _without_collecting(partial(getattr, frame, "f_back"))
         if own is not None and not is_under_torch:
-            self._in_python.append((time_ns, own, (top.f_code, top.f_lasti, top.f_lineno or 0)))
+            self._in_python.append((time_ns, own, place))
 
 
 def _without_collecting(get_frames: Callable[[], Any]) -> Any:
