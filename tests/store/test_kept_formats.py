@@ -19,6 +19,12 @@ from workbench.store.session import Session
 
 KEPT = ROOT / "tests" / "fixtures" / "sessions"
 RESULTS = {kind.KIND: kind for kind in vars(results).values() if hasattr(kind, "KIND")}
+ORIGINS = {
+    "format_1": ["captured", "captured", "trace", "snapshot", "counters", "captured"],
+    "format_2": ["captured"] * 6,
+}
+KINDS_OF_RESULT = {"format_1": 6, "format_2": 3}
+COLUMN_VALUES = {"format_1": 8013, "format_2": 117092}
 
 
 @pytest.fixture
@@ -67,9 +73,10 @@ def test_the_kept_sessions_hold_every_kind_of_record():
 
 
 def test_every_record_comes_back(kept):
-    assert len(kept.runs()) == 6
+    assert [info.origin for info in kept.runs().values()] == ORIGINS[kept.path.stem]
     assert_holds(list(kept.runs().values()), documents(kept.path, "SELECT data FROM runs ORDER BY id"))
     kinds = [kind for (kind,) in stored(kept.path, "SELECT DISTINCT kind FROM results")]
+    assert len(kinds) == KINDS_OF_RESULT[kept.path.stem]
     for run in kept.runs():
         for table in ("kernels", "trials", "outcomes"):
             saved = documents(kept.path, f"SELECT data FROM {table} WHERE run_id = ? ORDER BY rowid", run)
@@ -103,7 +110,7 @@ def test_every_column_comes_back(kept):
         if run.timeline is not None:
             assert run.timeline.names == layout["timeline"]["names"]
             assert any([run.timeline.args_of(event) for event in range(len(run.timeline))])  # noqa: C419
-    assert compared > 8000
+    assert compared == COLUMN_VALUES[kept.path.stem]
 
 
 def test_it_can_be_shown_and_exported(session, tmp_path):
