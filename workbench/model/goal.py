@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from workbench.model.changes import Change
+from workbench.model.changes import Change, effect_of
 from workbench.model.errors import InputError
 
 DEFAULT_MAX_SLOWDOWN = 0.1
@@ -17,6 +17,9 @@ class MemoryGoal(msgspec.Struct, frozen=True, omit_defaults=True):
     max_slowdown: float | None = None  # a share of the step; 0 is none that is significant, and None any
     fit_bytes: int | None = None
     stand_in: list[Change] = []  # if the script cannot run unchanged, the baseline has these
+
+    def is_stand_in(self, changes: list[Change]) -> bool:
+        return bool(self.stand_in) and effect_of(changes) == effect_of(self.stand_in)
 
     def is_in_doubt(self, speedup_interval: tuple[float, float]) -> bool:
         """The interval lies on both sides of the slowdown that is allowed."""

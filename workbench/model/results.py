@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from workbench.model.changes import Change, Settings, effect_of, settings_of
+from workbench.model.changes import Change, Settings, settings_of
 from workbench.model.goal import MemoryGoal
 from workbench.model.kernel import Config, Resources
 from workbench.model.tuning import TrialStatus
@@ -138,7 +138,7 @@ class Verification(msgspec.Struct, omit_defaults=True):
     @property
     def is_its_own_baseline(self) -> bool:
         """Both sides ran the plainest variant that fits, which shows only that it runs."""
-        return self.has_stand_in and effect_of(self.changes) == effect_of(self.stand_in)
+        return self.goal is not None and self.goal.is_stand_in(self.changes)
 
 
 NO_TIME_TO_START, NO_TIME_TO_FINISH = "it would not fit in the budget", "the budget ran out while it ran"

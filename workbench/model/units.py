@@ -16,8 +16,8 @@ def _scaled(value: float | None, units: tuple[tuple[float, str], ...]) -> str:
 
 
 def format_time(nanoseconds: float | None) -> str:
-    if nanoseconds is not None and abs(nanoseconds) >= 1000:  # as JSON has it, so that both round the same way
-        nanoseconds = round(round(float(nanoseconds) / 1000, 3) * 1000, 0)
+    if abs(nanoseconds or 0) >= 1000 and (microseconds := to_microseconds(nanoseconds)):
+        nanoseconds = round(microseconds * 1000, 0)  # as JSON has it, so that both round the same way
     return _scaled(nanoseconds, _TIME_UNITS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from workbench.analysis.statistics import TimedPair, speedup_within_pairs
-from workbench.model.changes import Change, effect_of
+from workbench.model.changes import Change
 from workbench.model.goal import MemoryGoal
 from workbench.model.kernel import Backend
 from workbench.model.results import Grade, Judgement, Verification
@@ -39,8 +39,7 @@ def fits(reserved_bytes: int | None, live_bytes: int | None, size: int, device_t
 def meets(goal: MemoryGoal, result: Verification, device_type: str) -> bool:
     before, after = result.peak_before_bytes, result.peak_after_bytes
     # The stand-in is its own baseline, so any slowdown against it is noise.
-    is_stand_in = bool(goal.stand_in) and effect_of(result.changes) == effect_of(goal.stand_in)
-    allowed = None if is_stand_in else goal.max_slowdown
+    allowed = None if goal.is_stand_in(result.changes) else goal.max_slowdown
     if allowed == 0 and result.verdict == "slower":
         return False
     if allowed and result.speedup * (1 + allowed) < 1:
